@@ -1,0 +1,75 @@
+# Every target builds the environment that it needs. docs/contributing.md describes them.
+PYTHON ?= python3
+OLDEST_CLI = 2.1.285
+PYTEST = -m pytest -n 2
+ALL_EXTRAS = --editable ".[cli,testing,mcp]"
+DEMO_EXTRAS = --editable ".[cli,testing]"
+
+.PHONY: demo test check format test-oldest-cli test-lowest test-python test-package bench soak \
+	docs fixtures clean
+
+# $(call environment,DIRECTORY,PYTHON,PIP ARGUMENTS); dependency groups need pip 25.1.
+define environment
+	$(2) -m venv $(1)
+	$(1)/bin/python -m pip install --quiet "pip>=25.1"
+	$(1)/bin/python -m pip install --quiet $(3)
+	touch $(1)/.ready
+endef
+
+.venv/.ready: pyproject.toml
+	$(call environment,.venv,$(PYTHON),$(ALL_EXTRAS) --group dev)
+
+.venv-demo/.ready: pyproject.toml
+	$(call environment,.venv-demo,$(PYTHON),$(DEMO_EXTRAS))
+
+.venv-trio-typing/.ready: pyproject.toml
+	$(call environment,.venv-trio-typing,$(PYTHON),--editable . --group trio-typing)
+
+demo: .venv-demo/.ready
+	.venv-demo/bin/trio-claude demo
+
+test: check
+	.venv/bin/python $(PYTEST)
+
+check: .venv/.ready .venv-trio-typing/.ready
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-logo
+	.venv/bin/mypy tests/typed_sample.py
+	.venv-trio-typing/bin/mypy --follow-imports=silent --cache-dir=/dev/null tests/typed_sample.py
+
+format: .venv/.ready
+	.venv/bin/ruff check --fix-only
+	.venv/bin/ruff format
+
+test-oldest-cli: .venv/.ready
+	npm install --prefix .cli --no-save --no-fund --no-audit @anthropic-ai/claude-code@$(OLDEST_CLI)
+	.venv/bin/python $(PYTEST) --cli=$(CURDIR)/.cli/node_modules/.bin/claude
+
+test-lowest:
+	$(call environment,.venv-lowest,$(PYTHON),$(ALL_EXTRAS) --group test --group lowest)
+	.venv-lowest/bin/python $(PYTEST)
+
+test-python:
+	rm -rf .venv-python
+	$(call environment,.venv-python,$(PYTHON),$(ALL_EXTRAS) --group test)
+	.venv-python/bin/python $(PYTEST)
+
+test-package:
+	PYTHON=$(PYTHON) bash .ci/check-package
+
+bench: .venv/.ready
+	.venv/bin/python -m benchmarks $(ARGS)
+
+soak: .venv/.ready
+	.venv/bin/python -m benchmarks.soak $(ARGS)
+
+docs: .venv/.ready
+	.venv/bin/python -m docs.generate
+
+fixtures: .venv/.ready
+	.venv/bin/python -m tests.recordings.record
+
+clean:
+	rm -rf .venv* .cli .*_cache .hypothesis benchmarks/corpora
