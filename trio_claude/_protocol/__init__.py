@@ -1,0 +1,1 @@
+"""The wire format, with no I/O. Its spelling (camelCase, nesting) stops here."""

@@ -1,0 +1,112 @@
+"""The frames that steer a session, in both directions, and the lines the host writes."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import msgspec
+
+from .base import Value
+from .blocks import DocumentBlock, ImageBlock, TextBlock
+from .surrogates import mend_surrogates
+
+PromptInput: TypeAlias = str | Sequence[str | TextBlock | ImageBlock | DocumentBlock]
+
+
+class ControlRequest(Value, frozen=True, tag="control_request"):
+    request_id: str
+    request: dict[str, Any]
+
+
+class ControlCancel(Value, frozen=True, tag="control_cancel_request"):
+    request_id: str
+
+
+class Reply(Value, frozen=True):
+    request_id: str
+    subtype: str = "success"
+    response: dict[str, Any] | None = None
+    error: str | None = None
+
+
+class ControlResponse(Value, frozen=True, tag="control_response"):
+    response: Reply
+
+
+class Lifecycle(Value, frozen=True, tag="command_lifecycle"):
+    """A prompt is `queued`, `started`, `completed` or `cancelled`."""
+
+    command_uuid: str
+    state: str
+
+
+class KeepAlive(Value, frozen=True, tag="keep_alive"):
+    pass
+
+
+ControlFrame: TypeAlias = ControlRequest | ControlCancel | ControlResponse | Lifecycle | KeepAlive
+
+
+def to_json(value: object, *, allow_nan: bool = False) -> bytes:
+    # Not msgspec's encoder, which cannot write a string that holds a lone surrogate.
+    plain = msgspec.to_builtins(value, str_keys=True, enc_hook=_plain)
+    text = json.dumps(plain, separators=(",", ":"), ensure_ascii=False, allow_nan=allow_nan)
+    return mend_surrogates(text.encode(errors="backslashreplace"))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(
+        f"A {type(value).__name__} cannot be sent as JSON. "
+        "Use builtin types, dataclasses or msgspec Structs."
+    )
+
+
+def request_line(request_id: str, subtype: str, fields: Mapping[str, Any]) -> bytes:
+    return to_json(ControlRequest(request_id, {**fields, "subtype": subtype})) + b"\n"
+
+
+def answer_line(request_id: str, response: Mapping[str, Any]) -> bytes:
+    reply = {"subtype": "success", "request_id": request_id, "response": response}
+    return to_json({"type": "control_response", "response": reply}) + b"\n"
+
+
+def refusal_line(request_id: str, error: str) -> bytes:
+    return to_json(ControlResponse(Reply(request_id, "error", error=error))) + b"\n"
+
+
+def prompt_line(prompt_id: str, prompt: PromptInput, *, expand: bool) -> bytes:
+    frame = {
+        "type": "user",
+        "uuid": prompt_id,
+        "message": {"role": "user", "content": _content(prompt)},
+        # Without this, "@path" in a prompt reads that file with no permission check.
+        **({} if expand else {"client_composed": True}),
+    }
+    return to_json(frame) + b"\n"
+
+
+def _content(prompt: PromptInput) -> object:
+    check_prompt(prompt)
+    if isinstance(prompt, str):
+        return prompt
+    return [TextBlock(part) if isinstance(part, str) else part for part in prompt]
+
+
+def check_prompt(prompt: PromptInput) -> None:
+    if isinstance(prompt, bytes) or not isinstance(prompt, Sequence):
+        raise TypeError(f"A prompt is a str or a list of blocks, not {type(prompt).__name__}.")
+    if not (prompt.strip() if isinstance(prompt, str) else prompt):
+        raise ValueError("The prompt is empty. Give the agent some text or a block.")
+    for part in () if isinstance(prompt, str) else prompt:
+        if not isinstance(part, str | TextBlock | ImageBlock | DocumentBlock):
+            raise TypeError(
+                f"A prompt cannot hold a {type(part).__name__}. "
+                "Use str, TextBlock, ImageBlock or DocumentBlock; attachment(path) reads a file."
+            )

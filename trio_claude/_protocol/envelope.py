@@ -1,0 +1,76 @@
+"""The base of every message: typed fields, plus the line they came from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from .base import UNKNOWN_TAG
+
+
+class Provenance:
+    """What the decoder knows about a message beyond its fields.
+
+    These are slots, not fields, so equality ignores them and a changed copy starts without them.
+    """
+
+    __slots__ = ("_line", "_previous_total")
+    _line: bytes
+    _previous_total: float | None
+
+
+# A slot's own setter gets past `frozen`, and is the cheapest way to.
+set_line: Callable[[Any, bytes], None] = vars(Provenance)["_line"].__set__
+set_previous_total: Callable[[Any, float | None], None] = vars(Provenance)[
+    "_previous_total"
+].__set__
+_line_of: Callable[[Any], bytes] = vars(Provenance)["_line"].__get__
+
+
+def size_of(decoded: Iterable[Envelope]) -> int:
+    """How many bytes of the stream these decoded messages stand for."""
+    return sum(map(len, map(_line_of, decoded)))
+
+
+class Envelope(Provenance, msgspec.Struct, frozen=True, gc=False):
+    """A top-level frame that applications see."""
+
+    @property
+    def raw(self) -> bytes:
+        """The message's JSON, with the fields that this release does not know."""
+        line: bytes | None = getattr(self, "_line", None)
+        return self._encode() if line is None else line.strip()
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """`raw`, decoded anew on each access."""
+        return msgspec.json.decode(self.raw, type=dict[str, Any])
+
+    def _to_wire(self) -> object:
+        return self
+
+    def _encode(self) -> bytes:
+        return msgspec.json.encode(_unwrap_unknown(msgspec.to_builtins(self._to_wire())))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        slots = {name: getattr(self, name) for name in Provenance.__slots__ if hasattr(self, name)}
+        return _restore, (type(self), msgspec.structs.asdict(self), slots)
+
+
+def _restore(cls: type[Envelope], fields: dict[str, Any], slots: dict[str, Any]) -> Envelope:
+    message = cls(**fields)
+    for name, value in slots.items():
+        vars(Provenance)[name].__set__(message, value)
+    return message
+
+
+def _unwrap_unknown(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_unwrap_unknown(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("type") == UNKNOWN_TAG:
+        return {"type": value["kind"], **value.get("data", {})}
+    return {key: _unwrap_unknown(item) for key, item in value.items()}

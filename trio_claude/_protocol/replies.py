@@ -1,0 +1,74 @@
+"""The CLI's answers to the host's control requests."""
+
+import msgspec
+
+from .base import CamelValue, Value
+from .system import McpServerStatus
+
+
+class CommandInfo(CamelValue, frozen=True):
+    """A `/command` that the CLI knows."""
+
+    name: str
+    description: str = ""
+    argument_hint: str = ""
+
+
+class ModelInfo(CamelValue, frozen=True):
+    """A model on offer. `value` is the name to give `Options.model` or `set_model`."""
+
+    value: str
+    display_name: str = ""
+    description: str = ""
+    resolved_model: str | None = None
+
+
+class AccountInfo(CamelValue, frozen=True):
+    """How the CLI is signed in."""
+
+    email: str | None = None
+    organization: str | None = None
+    subscription_type: str | None = None
+    token_source: str | None = None
+    api_key_source: str | None = None
+    api_provider: str | None = None
+
+
+class ServerInfo(Value, frozen=True):
+    """What the CLI says of itself in the handshake. `version` is `None` if it will not say."""
+
+    version: str | None = msgspec.field(default=None, name="claude_code_version")
+    commands: list[CommandInfo] = []
+    models: list[ModelInfo] = []
+    account: AccountInfo = AccountInfo()
+
+
+class ContextCategory(CamelValue, frozen=True):
+    """One use of the context window, such as the system prompt or the messages."""
+
+    name: str
+    tokens: int = 0
+
+
+class ContextUsage(CamelValue, frozen=True):
+    """How full the context window is."""
+
+    total_tokens: int = 0
+    max_tokens: int = 0
+    percentage: float = 0
+    model: str | None = None
+    categories: list[ContextCategory] = []
+
+
+class RewindResult(CamelValue, frozen=True):
+    """What rewinding did. Only a dry run lists the files and counts the lines."""
+
+    can_rewind: bool = True
+    error: str | None = None
+    files_changed: list[str] = []
+    insertions: int = 0
+    deletions: int = 0
+
+
+class McpStatus(CamelValue, frozen=True):
+    mcp_servers: list[McpServerStatus] = []

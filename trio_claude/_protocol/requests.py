@@ -1,0 +1,78 @@
+"""The host's control requests: a subtype and its fields, in the CLI's spelling."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .base import present
+from .hooks import GUARDS
+
+
+class Request(NamedTuple):
+    subtype: str
+    fields: Mapping[str, Any] = {}
+
+
+# Without `cancel_queued`, a prompt written just before can be acknowledged and still run.
+INTERRUPT = Request("interrupt", {"cancel_queued": True})
+MCP_STATUS = Request("mcp_status")
+CONTEXT_USAGE = Request("get_context_usage")
+
+
+def initialize(
+    *,
+    system_prompt: str | None,
+    append_system_prompt: str | None,
+    agents: Mapping[str, object],
+    output_schema: Mapping[str, Any] | None,
+    servers: Sequence[str],
+    hooks: Sequence[tuple[str, str | None, float | None]],
+    skills: Sequence[str] | None,
+    forward_subagent_text: bool,
+) -> Request:
+    """`hooks` holds each hook's event, matcher and timeout. Its position is its callback id."""
+    matchers: dict[str, list[object]] = {}
+    for position, (event, matcher, timeout) in enumerate(hooks):
+        entry = {
+            "hookCallbackIds": [str(position)],
+            "matcher": matcher,
+            "timeout": timeout,
+            "onFailure": "block" if event in GUARDS else None,
+        }
+        matchers.setdefault(event, []).append(present(entry))
+    fields = {
+        "systemPrompt": None if system_prompt is None else [system_prompt],
+        "appendSystemPrompt": append_system_prompt,
+        "agents": dict(agents) or None,
+        "jsonSchema": output_schema,
+        "sdkMcpServers": servers or None,
+        "hooks": matchers or None,
+        "skills": skills,
+        "forwardSubagentText": forward_subagent_text or None,
+    }
+    return Request("initialize", present(fields))
+
+
+def set_model(model: str | None) -> Request:
+    return Request("set_model", {"model": model})
+
+
+def set_permission_mode(mode: str) -> Request:
+    return Request("set_permission_mode", {"mode": mode})
+
+
+def mcp_reconnect(name: str) -> Request:
+    return Request("mcp_reconnect", {"serverName": name})
+
+
+def mcp_toggle(name: str, enabled: bool) -> Request:
+    return Request("mcp_toggle", {"serverName": name, "enabled": enabled})
+
+
+def rewind_files(prompt_id: str, dry_run: bool) -> Request:
+    return Request("rewind_files", {"user_message_id": prompt_id, "dry_run": dry_run})
+
+
+def stop_task(task_id: str) -> Request:
+    return Request("stop_task", {"task_id": task_id})

@@ -1,0 +1,152 @@
+"""The message that ends a turn, and what it says about the turn."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+from .._errors import OutputError, TurnFailedError
+from .base import CamelValue, Value
+from .envelope import Envelope, set_line
+from .schema import unwrap_output
+from .stream import Usage
+
+T = TypeVar("T")
+
+ABORTED = ("aborted_streaming", "aborted_tools")
+
+
+class ModelUsage(CamelValue, frozen=True):
+    """The tokens and cost that went to one model, subagents included."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    thinking_tokens: int = 0
+    cost_usd: float = msgspec.field(default=0.0, name="costUSD")
+
+
+class PermissionDenial(Value, frozen=True):
+    """A tool call that was refused."""
+
+    tool_name: str = ""
+    tool_use_id: str = ""
+    tool_input: dict[str, Any] = {}
+
+
+class ResultMessage(Envelope, frozen=True, kw_only=True, tag="result"):
+    """The end of a turn.
+
+    `usage` counts this turn's main agent. `total_cost_usd` and `model_usage` are cumulative
+    over the conversation; `cost_usd` is this turn alone.
+    """
+
+    result: str | None = None
+    subtype: str = "success"
+    is_error: bool = False
+    num_turns: int = 0
+    usage: Usage = Usage()
+    total_cost_usd: float | None = None
+    session_id: str | None = None
+    uuid: str | None = None
+    duration_ms: float = 0
+    duration_api_ms: float = 0
+    stop_reason: str | None = None
+    terminal_reason: str | None = None
+    errors: list[str] = []
+    api_error_status: int | None = None
+    structured_output: Any = None
+    permission_denials: list[PermissionDenial] = []
+    model_usage: dict[str, ModelUsage] = msgspec.field(default={}, name="modelUsage")
+    model_usage_since_last_result: dict[str, ModelUsage] | None = None
+    user_message_uuids: list[str] = []
+    origin: dict[str, Any] | None = None
+    local_command: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The final answer, or `""` if there is none."""
+        return self.result or ""
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether an interrupt or a hook stopped the turn before it was done."""
+        return self.terminal_reason in ABORTED or self.terminal_reason == "hook_stopped"
+
+    @property
+    def cost_usd(self) -> float | None:
+        """The cost of this turn alone, or `None` if the stream does not tell."""
+        if self.model_usage_since_last_result is not None:
+            return sum((u.cost_usd for u in self.model_usage_since_last_result.values()), 0.0)
+        before: float | None = getattr(self, "_previous_total", None)
+        if before is None or self.total_cost_usd is None or self.total_cost_usd < before:
+            return None
+        return self.total_cost_usd - before
+
+    @overload
+    def output(self, type: type[T]) -> T: ...
+    @overload
+    def output(self, type: Any = ...) -> Any: ...
+    def output(self, type: Any = Any) -> Any:
+        """Return the structured output as a validated `type`, or raise `OutputError`."""
+        if self.structured_output is None:
+            why = "was interrupted" if self.interrupted else f"ended with {self.text[:200]!r}"
+            raise OutputError(
+                f"The turn gave no structured output: it {why}. Check that Options.output_type "
+                "is set, and is a valid schema: the CLI ignores an invalid one.",
+                self,
+            )
+        try:
+            return msgspec.convert(unwrap_output(self.structured_output), type, str_keys=True)
+        except msgspec.ValidationError as error:
+            raise OutputError(
+                f"The structured output does not match {type}: {error}. "
+                "Pass the same type as Options.output_type.",
+                self,
+            ) from error
+
+
+def never_started(prompt_id: str, session_id: str | None, total: float | None) -> ResultMessage:
+    """The result that the CLI leaves out for a prompt cancelled while it was queued."""
+    result = ResultMessage(
+        subtype="error_during_execution",
+        is_error=True,
+        terminal_reason=ABORTED[0],
+        user_message_uuids=[prompt_id],
+        session_id=session_id,
+        total_cost_usd=total,
+        model_usage_since_last_result={},
+    )
+    set_line(result, result.raw)
+    return result
+
+
+def failure_of(result: ResultMessage) -> TurnFailedError | None:
+    """The error that this result stands for, if it is no answer."""
+    detail = "; ".join(result.errors) or result.text or "no details"
+    if result.subtype == "error_max_structured_output_retries":
+        return OutputError(
+            f"The model's output never matched the schema: {detail}. "
+            "Simplify output_type, or describe it in the prompt.",
+            result,
+        )
+    if result.is_error or result.subtype.startswith("error"):
+        reason = result.terminal_reason or result.subtype
+        advice = _ADVICE.get(reason, "See this error's .result for more.")
+        return TurnFailedError(f"The turn failed ({reason}): {detail}\n{advice}", result)
+    # A blocked prompt is a `success` in which neither the model nor a /command ran.
+    if result.num_turns == 0 and result.local_command is None and "num_turns" in result.data:
+        return TurnFailedError(
+            f"The prompt did not reach the model: {detail}\nCheck the UserPromptSubmit hooks.",
+            result,
+        )
+    return None
+
+
+_ADVICE = {
+    "api_error": "Check the API key or login and the model's name, or try again later.",
+    "max_turns": "Raise Options.max_turns, or ask for less at once.",
+    "budget_exhausted": "Open a new session with a higher Options.max_budget_usd.",
+}

@@ -1,0 +1,50 @@
+"""JSON schemas in the form the API takes for tools and structured output: an object on top."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+# The one property of the object that carries an output which is not itself an object.
+_WRAPPER = "output_value"
+_ROOT_KEYS = ("$schema", "$defs", "definitions")
+
+
+def schema_of(type: Any) -> dict[str, Any]:
+    """The schema of a Python type. Raises `TypeError` for one that JSON cannot express."""
+    schema = msgspec.json.schema(type)
+    if "$ref" not in schema:
+        return schema
+    definitions = schema["$defs"]
+    reference = schema["$ref"]
+    name = reference.rpartition("/")[2]
+    top = dict(definitions[name])
+    if msgspec.json.encode(reference) not in msgspec.json.encode(definitions):  # not recursive
+        del definitions[name]
+    return {**top, "$defs": definitions} if definitions else top
+
+
+def output_schema(output_type: Any) -> dict[str, Any]:
+    """The schema to give the CLI for a type or a schema. `unwrap_output` undoes its wrapping."""
+    given = isinstance(output_type, Mapping)
+    schema: dict[str, Any] = dict(output_type) if given else schema_of(output_type)
+    if schema.get("type") == "object" and _WRAPPER not in schema.get("properties", ()):
+        return schema
+    # References are relative to the root, so what they point to stays there.
+    root = {key: schema.pop(key) for key in list(schema) if key in _ROOT_KEYS}
+    return {
+        "type": "object",
+        "properties": {_WRAPPER: schema},
+        "required": [_WRAPPER],
+        "additionalProperties": False,
+        **root,
+    }
+
+
+def wrap_output(value: Any, schema: Mapping[str, Any]) -> Any:
+    """What a model sends to deliver `value` under a schema from `output_schema`."""
+    return {_WRAPPER: value} if _WRAPPER in schema.get("properties", ()) else value
+
+
+def unwrap_output(value: Any) -> Any:
+    return value[_WRAPPER] if isinstance(value, dict) and value.keys() == {_WRAPPER} else value
