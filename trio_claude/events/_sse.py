@@ -1,0 +1,38 @@
+"""Events as server-sent events, and their JSON schema."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from ._types import Event
+
+_NAMES: dict[str, dict[str, str]] = {
+    "openresponses": {},
+    # The `openai` client gives `response.reasoning.*` the wrong types.
+    "openai": {
+        "response.reasoning.delta": "response.reasoning_text.delta",
+        "response.reasoning.done": "response.reasoning_text.done",
+    },
+}
+# JSON escapes CR and LF, but not these, at which Python's `splitlines` and so some clients break.
+_LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\x85\u2028\u2029"}
+
+
+def to_sse(event: Event, dialect: Literal["openresponses", "openai"] = "openresponses") -> bytes:
+    """Frame one event for a `text/event-stream` body. No text in it can break the framing."""
+    if dialect not in _NAMES:
+        raise ValueError(f"dialect must be 'openresponses' or 'openai', not {dialect!r}.")
+    name = _NAMES[dialect].get(event.type, event.type)
+    renamed = name != event.type
+    data = msgspec.json.encode({**msgspec.to_builtins(event), "type": name} if renamed else event)
+    if not data.isascii():
+        for char, escape in _LINE_BREAKS.items():
+            data = data.replace(char, escape)
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), data)
+
+
+def json_schema() -> dict[str, Any]:
+    """Return the JSON schema that every event satisfies, in the `openresponses` dialect."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Event)}
