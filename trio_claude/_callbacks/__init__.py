@@ -1,0 +1,1 @@
+"""Python in the agent's loop: permissions, hooks and tools."""

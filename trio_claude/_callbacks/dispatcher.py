@@ -1,0 +1,162 @@
+"""Runs a task for each request from the CLI, and cancels it when the CLI withdraws the request.
+
+A callback that raises is never answered for. The CLI runs a tool when its hook answers with an
+error, so the only safe course is to end the session with the question still open.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Protocol, TypeAlias
+
+import msgspec
+import trio
+
+from .._errors import ToolError
+from .._protocol import mcp
+from .._protocol.base import present
+from .._protocol.control import ControlRequest, answer_line, refusal_line
+from .._protocol.hooks import HookInput, hook_answer, hook_input
+from .._protocol.permissions import Allow, Deny, PermissionRequest, permission_answer
+from .calling import acting_task, call, runs_under
+from .hooks import Hook
+from .mounted import MountedServer, is_server_object
+from .tools import ToolServer
+
+PermissionCallback: TypeAlias = Callable[
+    [PermissionRequest], Awaitable[Allow | Deny] | Allow | Deny
+]
+ElicitationCallback: TypeAlias = Callable[
+    [mcp.ElicitationRequest], Awaitable[mcp.ElicitationReply] | mcp.ElicitationReply
+]
+_Job: TypeAlias = Callable[[], Awaitable[Mapping[str, Any]]]
+
+
+class Callbacks(Protocol):
+    """The part of `Options` that the dispatcher reads."""
+
+    @property
+    def can_use_tool(self) -> PermissionCallback | None: ...
+    @property
+    def on_elicitation(self) -> ElicitationCallback | None: ...
+    @property
+    def hooks(self) -> Sequence[Hook]: ...
+    @property
+    def python_tools(self) -> Sequence[Callable[..., Any]]: ...
+    @property
+    def mcp_servers(self) -> Mapping[str, Any]: ...
+
+
+class Host(Protocol):
+    """The part of the session that the dispatcher acts on."""
+
+    def write(self, line: bytes, /) -> object: ...
+    def expect_interrupt(self) -> None: ...
+    def callback_failed(self, error: BaseException, /) -> None: ...
+
+
+class Dispatcher:
+    def __init__(self, callbacks: Callbacks, host: Host, nursery: trio.Nursery) -> None:
+        self._callbacks = callbacks
+        self._host = host
+        self._nursery = nursery
+        self._hooks = {str(position): hook for position, hook in enumerate(callbacks.hooks)}
+        self.servers: dict[str, ToolServer | MountedServer] = {
+            name: MountedServer(server, nursery)
+            for name, server in callbacks.mcp_servers.items()
+            if is_server_object(server)
+        }
+        if callbacks.python_tools:
+            self.servers[mcp.PYTHON_SERVER] = ToolServer(callbacks.python_tools)
+        # By request id. An MCP call is withdrawn by server and JSON-RPC id, so it has both keys.
+        self._running: dict[object, trio.CancelScope] = {}
+
+    def in_callback(self) -> bool:
+        return runs_under(self._nursery, acting_task())
+
+    def start(self, frame: ControlRequest) -> None:
+        try:
+            job = self._job_for(frame.request)
+        except (LookupError, msgspec.ValidationError) as error:
+            self._host.write(refusal_line(frame.request_id, f"Unsupported request: {error}"))
+            return
+        keys: list[object] = [frame.request_id]
+        if frame.request["subtype"] == "mcp_message":
+            server, message = frame.request["server_name"], frame.request["message"]
+            self.withdraw((server, mcp.cancelled_id(message)))
+            if "id" in message:
+                keys.append((server, message["id"]))
+        # Registered now, not in the task: the withdrawal may be in the same read.
+        scope = trio.CancelScope()
+        self._running.update(dict.fromkeys(keys, scope))
+        self._nursery.start_soon(self._run, frame, job, scope, keys)
+
+    def withdraw(self, key: object) -> None:
+        if scope := self._running.get(key):
+            scope.cancel()
+
+    async def _run(
+        self, frame: ControlRequest, job: _Job, scope: trio.CancelScope, keys: list[object]
+    ) -> None:
+        try:
+            with scope:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                self._host.write(answer_line(frame.request_id, await job()))
+        except Exception as error:
+            self._host.callback_failed(error)
+            raise
+        finally:
+            for key in keys:
+                self._running.pop(key, None)
+        if scope.cancelled_caught and (message := frame.request.get("message")) and len(keys) > 1:
+            # The CLI withdrew the MCP call, but still holds open the request that carried it.
+            refusal = mcp.rpc_error(message, mcp.REQUEST_CANCELLED, "Cancelled.")
+            self._host.write(answer_line(frame.request_id, {"mcp_response": refusal}))
+
+    def _job_for(self, request: dict[str, Any]) -> _Job:
+        match request["subtype"]:
+            case "can_use_tool":
+                return partial(self._permission, msgspec.convert(request, PermissionRequest))
+            case "hook_callback":
+                hook = self._hooks[request["callback_id"]]
+                return partial(self._hook, hook, hook_input(request["input"]))
+            case "mcp_message":
+                server = self.servers[request["server_name"]]
+                return partial(self._mcp, server, msgspec.convert(request["message"], mcp.Rpc))
+            case "elicitation":
+                return partial(self._elicit, msgspec.convert(request, mcp.ElicitationRequest))
+            case other:
+                raise LookupError(other)
+
+    async def _permission(self, request: PermissionRequest) -> Mapping[str, Any]:
+        gate = self._callbacks.can_use_tool
+        decision = await self._decide(gate, request) if gate else Deny()
+        if not isinstance(decision, Allow | Deny):
+            raise TypeError(f"can_use_tool returned {decision!r}. Return Allow() or Deny(message).")
+        return permission_answer(decision)
+
+    async def _hook(self, hook: Hook, given: HookInput) -> Mapping[str, Any]:
+        return hook_answer(hook.event, await self._decide(hook.callback, given))
+
+    async def _decide(self, callback: Callable[..., Any], question: object) -> Any:
+        try:
+            decision = await call(callback, question)
+        except ToolError as error:
+            return Deny(str(error))
+        if isinstance(decision, Deny) and decision.interrupt:
+            self._host.expect_interrupt()
+        return decision
+
+    async def _mcp(self, server: ToolServer | MountedServer, message: mcp.Rpc) -> Mapping[str, Any]:
+        return {"mcp_response": await server.answer(message)}
+
+    async def _elicit(self, request: mcp.ElicitationRequest) -> Mapping[str, Any]:
+        reply = mcp.ElicitationReply("decline")
+        if self._callbacks.on_elicitation:
+            with suppress(ToolError):
+                reply = await call(self._callbacks.on_elicitation, request)
+        if not isinstance(reply, mcp.ElicitationReply):
+            raise TypeError(f"on_elicitation returned {reply!r}. Return an ElicitationReply.")
+        return present(msgspec.structs.asdict(reply))

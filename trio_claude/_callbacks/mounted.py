@@ -1,0 +1,80 @@
+"""A server object from the official `mcp` package, run as a task of the session."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Protocol
+
+import trio
+
+from .._protocol import mcp
+
+
+class McpServerObject(Protocol):
+    """An `MCPServer` or low-level `Server` from the `mcp` package."""
+
+    def run(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+def is_server_object(value: object) -> bool:
+    return any(cls.__module__.startswith("mcp.server.") for cls in type(value).__mro__)
+
+
+class MountedServer:
+    """Relays the CLI's MCP messages to a server object, and its answers back."""
+
+    def __init__(self, server: McpServerObject, nursery: trio.Nursery) -> None:
+        # An MCPServer has no public way to serve a pair of streams.
+        self._server: Any = getattr(server, "_lowlevel_server", server)
+        self._nursery = nursery
+        self._connection = trio.CancelScope()
+        self._inbox: Any = None
+        self._waiting: dict[object, trio.MemorySendChannel[mcp.Rpc]] = {}
+
+    async def answer(self, message: mcp.Rpc) -> mcp.Rpc:
+        if message.get("method") == "initialize":  # also how the CLI reconnects
+            self._connect()
+        if "id" not in message or "method" not in message:
+            self._tell(message)
+            return mcp.rpc_result(message, {})
+        self._waiting[message["id"]], answers = trio.open_memory_channel[mcp.Rpc](1)
+        try:
+            self._tell(message)
+            return await answers.receive()
+        finally:
+            self._waiting.pop(message["id"], None)
+
+    def _connect(self) -> None:
+        import anyio
+
+        self._connection.cancel()
+        self._connection = trio.CancelScope()
+        self._inbox, incoming = anyio.create_memory_object_stream[Any](math.inf)
+        self._nursery.start_soon(self._serve, self._connection, self._inbox, incoming)
+
+    def _tell(self, message: mcp.Rpc) -> None:
+        from mcp.shared.message import SessionMessage
+        from mcp.types import jsonrpc_message_adapter
+
+        self._inbox.send_nowait(SessionMessage(jsonrpc_message_adapter.validate_python(message)))
+
+    async def _serve(self, connection: trio.CancelScope, inbox: Any, incoming: Any) -> None:
+        import anyio
+
+        outgoing, outbox = anyio.create_memory_object_stream[Any](math.inf)
+        with connection, inbox, incoming, outgoing, outbox:
+            async with trio.open_nursery() as nursery:
+                settings = self._server.create_initialization_options()
+                nursery.start_soon(self._server.run, incoming, outgoing, settings)
+                async for sent in outbox:
+                    self._relay(
+                        sent.message.model_dump(mode="json", by_alias=True, exclude_none=True)
+                    )
+
+    def _relay(self, message: mcp.Rpc) -> None:
+        if "method" not in message:
+            if waiter := self._waiting.pop(message.get("id"), None):
+                waiter.send_nowait(message)
+        elif "id" in message:  # refused, or the server would wait for ever
+            why = "A server mounted in process cannot send requests to the CLI."
+            self._tell(mcp.rpc_error(message, mcp.METHOD_NOT_FOUND, why))
