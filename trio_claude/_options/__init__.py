@@ -1,0 +1,1 @@
+"""`Options`, its value types and their validation."""

@@ -1,0 +1,80 @@
+"""The MCP servers that the CLI connects to by itself."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+from urllib.parse import urlsplit
+
+import msgspec
+
+from .._callbacks.mounted import McpServerObject
+from .._errors import OptionsError
+from . import checks
+
+
+class McpStdioServer(msgspec.Struct, frozen=True, tag="stdio"):
+    """An MCP server that the CLI starts as a child process. `repr` hides `args` and `env`."""
+
+    command: str | os.PathLike[str]
+    args: Sequence[str | os.PathLike[str]] = ()
+    env: Mapping[str, str] = {}
+
+    def __post_init__(self) -> None:
+        checks.apply(
+            self,
+            {
+                "command": checks.path,
+                "args": checks.list_of(_argument),
+                "env": checks.environment(checks.argument),
+            },
+        )
+
+    def __repr__(self) -> str:
+        args = "<hidden>" if self.args else "()"
+        return f"McpStdioServer(command={self.command!r}, args={args}, env={self.env!r})"
+
+
+class _RemoteServer(msgspec.Struct, frozen=True):
+    url: str
+    headers: Mapping[str, str] = {}
+
+    def __post_init__(self) -> None:
+        checks.apply(self, {"url": _url, "headers": checks.dict_of(checks.text, checks.SecretMap)})
+
+    def __repr__(self) -> str:
+        # Tokens turn up in a URL's user, path and query alike.
+        parts = urlsplit(self.url)
+        origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        return f"{type(self).__name__}(url='{origin}/...', headers={self.headers!r})"
+
+
+class McpHttpServer(_RemoteServer, frozen=True, tag="http"):
+    """An MCP server reached over streamable HTTP. `repr` shows only the URL's origin."""
+
+
+class McpSseServer(_RemoteServer, frozen=True, tag="sse"):
+    """An MCP server reached over server-sent events. `repr` shows only the URL's origin."""
+
+
+ExternalServer: TypeAlias = McpStdioServer | McpHttpServer | McpSseServer
+McpServer: TypeAlias = ExternalServer | McpServerObject
+
+
+def _argument(name: str, value: Any) -> str:
+    return checks.argument(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def _url(name: str, value: Any) -> str:
+    try:
+        parts = urlsplit(checks.text(name, value))
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return str(value)
+        problem = f"its scheme is {parts.scheme!r}" if parts.hostname else "it has no host"
+    except ValueError:
+        problem = "its type, host or port is malformed"
+    raise OptionsError(
+        f"An MCP server's url must be like http://host/path or https://host/path, but {problem}. "
+        "For a local program, use McpStdioServer."
+    )
