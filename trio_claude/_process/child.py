@@ -1,0 +1,55 @@
+"""The one seam between a session and its CLI. A real process fits it, and so does a fake."""
+
+from __future__ import annotations
+
+import os
+from typing import Protocol
+
+from .._errors import ClaudeError
+from .._options.options import Options
+from .discovery import find_cli
+from .launch import Launch
+from .process import Exit, KeptProcess
+
+POSIX = os.name == "posix"
+
+
+class Child(Protocol):
+    """A CLI that is starting. Whoever gets one must call `supervise`, and then `close`."""
+
+    @property
+    def pid(self) -> int | None: ...
+
+    async def supervise(self) -> Exit:
+        """Return once the CLI and all it started are gone. Never cancelled.
+
+        Raises a `ClaudeError` if the CLI could not be started.
+        """
+
+    def stop(self) -> None:
+        """Start ending the CLI, so that `supervise` returns within 4 s. Idempotent."""
+
+    async def write(self, data: bytes, /) -> None:
+        """Raises `trio.BrokenResourceError` if the CLI has closed its stdin."""
+
+    def close_stdin(self) -> None: ...
+
+    async def read_stdout(self) -> bytes:
+        """Returns `b""` at the end, which comes soon after `supervise` returns at the latest."""
+
+    async def read_stderr(self) -> bytes:
+        """As `read_stdout`."""
+
+    def close(self) -> None: ...
+
+
+def spawn(options: Options, launch: Launch) -> Child:
+    """Begin to start the CLI. This is no checkpoint."""
+    if options._spawn is not None:
+        child: Child = options._spawn(launch)
+        return child
+    if not POSIX:
+        raise ClaudeError(
+            "trio-claude cannot guarantee cleanup on Windows, so it does not run there. Use WSL."
+        )
+    return KeptProcess(find_cli(options).path, launch)

@@ -1,0 +1,175 @@
+"""A real CLI process, started under a keeper: the host's side of keeper.py."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import marshal
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import trio
+
+from .._errors import ClaudeError, CLINotFoundError, OptionsError, ProcessError
+from .discovery import HOW_TO_INSTALL, check_interpreter
+from .launch import Launch
+from .pipes import PipeReader
+
+# Only Linux has subreapers.
+SUBREAPER = sys.platform == "linux"
+
+_KEEPER = str(Path(__file__).with_name("keeper.py"))
+# Longer than the keeper's whole ladder, so it only matters if the keeper itself is stuck.
+_KEEPER_LIMIT = 3.8
+
+_log = logging.getLogger("trio_claude")
+
+
+class Exit(NamedTuple):
+    """How the CLI ended. The code is negative for a signal, and `None` if it is not known."""
+
+    code: int | None
+    # Whether it had already ended when `stop` reached it.
+    unprompted: bool
+
+
+class KeptProcess:
+    """Implements `Child`. The CLI itself starts once `supervise` has given the keeper its job."""
+
+    @trio.lowlevel.enable_ki_protection
+    def __init__(self, cli: str, launch: Launch) -> None:
+        check_interpreter(cli, launch.env)
+        self.pid: int | None = None
+        self._cli = cli
+        self._launch = launch
+        self._exit = Exit(None, unprompted=True)
+        self._failure: ClaudeError | None = None
+        self._patience = trio.CancelScope()
+        self._stopped = False
+        self._running = trio.Event()
+        # Nothing here is a checkpoint, so there is no half-started state to be cancelled in.
+        with ExitStack() as ours, ExitStack() as theirs:
+            try:
+                lifeline, far_end = socket.socketpair()
+                ours.enter_context(lifeline)
+                theirs.enter_context(far_end)
+                stdin, to_stdin = _pipe(theirs, ours)
+                from_stdout, stdout = _pipe(ours, theirs)
+                from_stderr, stderr = _pipe(ours, theirs)
+                self._keeper = subprocess.Popen(
+                    [sys.executable, "-I", "-S", _KEEPER, str(far_end.fileno())],
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                    pass_fds=[far_end.fileno()],
+                    # Only what the interpreter may need in order to load.
+                    env={k: v for k, v in os.environ.items() if k.endswith("LD_LIBRARY_PATH")},
+                    start_new_session=True,  # out of reach of the terminal's Ctrl-C
+                )
+            except OSError as error:
+                raise ProcessError(
+                    f"Could not start a process with {sys.executable}: {error}. "
+                    "Check the limits on open files and processes (`ulimit -a`)."
+                ) from error
+            ours.pop_all()
+        self._lifeline = trio.socket.from_stdlib_socket(lifeline)
+        self._stdin = trio.lowlevel.FdStream(to_stdin)
+        self._stdout = PipeReader(from_stdout)
+        self._stderr = PipeReader(from_stderr)
+        self.close_stdin = self._stdin.close
+        self.read_stdout = self._stdout.read
+        self.read_stderr = self._stderr.read
+
+    async def write(self, data: bytes) -> None:
+        if self.pid is None:  # so that whoever gets a reply can rely on `pid`
+            await self._running.wait()
+        await self._stdin.send_all(data)
+
+    async def supervise(self) -> Exit:
+        lifeline = trio.SocketStream(self._lifeline)
+        reports = b""
+        with self._patience:
+            with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # stopped meanwhile
+                await lifeline.send_all(self._job())
+            with suppress(trio.BrokenResourceError):
+                async for data in lifeline:
+                    *lines, reports = (reports + data).split(b"\n")
+                    for line in lines:
+                        self._note(line.decode().split())
+        if self._patience.cancelled_caught:
+            _log.warning("The keeper of CLI %s is stuck, and is being killed.", self.pid)
+        # Its end of the lifeline closes as it exits, so this is a formality unless it is stuck.
+        self._keeper.kill()
+        self._keeper.wait()
+        if self._launch.files:
+            shutil.rmtree(self._launch.private_dir, ignore_errors=True)  # if it was killed
+        self._stdout.finish()
+        self._stderr.finish()
+        if self._failure:
+            raise self._failure
+        return self._exit
+
+    def stop(self) -> None:
+        if not self._stopped:
+            self._stopped = True
+            self._patience.deadline = trio.current_time() + _KEEPER_LIMIT
+            with suppress(OSError):
+                self._lifeline.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        self._lifeline.close()
+        self._stdin.close()
+        self._stdout.finish()
+        self._stderr.finish()
+
+    def _job(self) -> bytes:
+        launch = self._launch
+        argv = [os.fsencode(word) for word in (self._cli, *launch.args)]
+        env = {os.fsencode(key): os.fsencode(value) for key, value in launch.env.items()}
+        cwd = os.fsencode(launch.cwd or "")
+        return marshal.dumps(
+            (os.getpid(), argv, env, cwd, launch.private_dir, launch.files, SUBREAPER)
+        )
+
+    def _note(self, report: list[str]) -> None:
+        match report:
+            case ["pid", pid]:
+                self.pid = int(pid)
+                self._running.set()
+                _log.debug("Started %s as pid %s", self._cli, pid)
+            case ["exit", code, early]:
+                self._exit = Exit(int(code), unprompted=early == "1")
+            case ["failed", number, step]:
+                self._failure = self._explain(int(number), step)
+            case ["survivors"]:
+                _log.warning("CLI %s left processes that could not be killed.", self.pid)
+
+    def _explain(self, number: int, step: str) -> ClaudeError:
+        why = os.strerror(number)
+        if step == "cwd":
+            return OptionsError(f"Cannot enter cwd {self._launch.cwd}: {why}. Choose another.")
+        if number == errno.E2BIG:
+            return OptionsError(f"Cannot start the CLI: {why}. Shorten extra_args or env.")
+        if step == "exec":
+            return CLINotFoundError(
+                f"The CLI at {self._cli} cannot be run: {why}. It may be damaged, built for "
+                f"another system, or a script whose interpreter is missing. {HOW_TO_INSTALL}"
+            )
+        return ProcessError(
+            f"Could not prepare the CLI's process or {self._launch.private_dir}: {why}. "
+            "Check TMPDIR, and the limit on processes."
+        )
+
+
+def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+    """Open a pipe, and hand each end to the stack that is to close it."""
+    ends = os.pipe()
+    reader.callback(os.close, ends[0])
+    writer.callback(os.close, ends[1])
+    return ends
