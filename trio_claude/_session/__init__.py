@@ -1,0 +1,1 @@
+"""Sessions and turns: routing, control requests, one-shots and the pool."""

@@ -1,0 +1,82 @@
+"""The ways to get a session, and the one-shots built on them."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from .._options.options import Options
+from .._protocol.control import PromptInput
+from .._protocol.result import ResultMessage
+from .connection import Connection
+from .groups import lone_error
+from .handshake import shake_hands
+from .session import Session
+from .turn import Turn
+
+
+async def connect(nursery: trio.Nursery, options: Options | None = None) -> Session:
+    """Start the CLI in a nursery that you own, and return the session after the handshake.
+
+    The session holds that nursery open until `Session.aclose`, cancellation or the CLI's end.
+    A callback's exception comes out of that nursery. A start that fails or is cancelled leaves
+    nothing behind.
+    """
+    session: Session = await nursery.start(_run_session, checked(options))
+    return session
+
+
+@trio.lowlevel.enable_ki_protection
+async def _run_session(options: Options, task_status: trio.TaskStatus[Session]) -> None:
+    await trio.lowlevel.checkpoint_if_cancelled()
+    connection = Connection(options)
+
+    async def start() -> None:
+        task_status.started(Session(connection, await shake_hands(connection)))
+
+    await connection.run(start)
+
+
+def checked(options: Options | None) -> Options:
+    if not isinstance(options, Options | None):
+        raise TypeError(f"options must be an Options, not a {type(options).__name__}.")
+    return options or Options()
+
+
+@asynccontextmanager
+@trio.lowlevel.enable_ki_protection
+async def open_session(
+    options: Options | None = None, *, prompt: PromptInput | None = None
+) -> AsyncIterator[Session]:
+    """Start the CLI and yield its `Session`. A `prompt` is sent at once, as by `Session.send`.
+
+    However the block is left, cancellation included, the CLI and every process that it started
+    are gone afterwards. A lone exception comes out bare, not in a group.
+    """
+    with lone_error():
+        async with trio.open_nursery() as nursery, await connect(nursery, options) as session:
+            if prompt is not None:
+                await session.send(prompt)
+            yield session
+
+
+@asynccontextmanager
+async def query(
+    prompt: PromptInput, options: Options | None = None, *, expand: bool = False
+) -> AsyncIterator[Turn]:
+    """Open a session for a single turn, and yield that `Turn`. Leaving the block ends both."""
+    async with open_session(options) as session, session.turn(prompt, expand=expand) as turn:
+        yield turn
+
+
+async def ask(
+    prompt: PromptInput, options: Options | None = None, *, expand: bool = False
+) -> ResultMessage:
+    """Run a single turn in a session of its own, and return its result.
+
+    Raises `TurnFailedError` if the turn fails. Cancelling this ends the CLI.
+    """
+    async with query(prompt, options, expand=expand) as turn:
+        return await turn.wait()
