@@ -1,0 +1,60 @@
+"""Test your agent code without a key: a scripted model, a fake CLI, and checks for leaks."""
+
+from ._cancel import cancel_everywhere
+from ._fake import FakeCLI
+from ._faults import (
+    ControlReply,
+    Crash,
+    Daemon,
+    Dribble,
+    Emit,
+    Flood,
+    Hang,
+    IgnoreSignals,
+    StopReading,
+)
+from ._leaks import assert_no_leaks
+from ._model import ScriptedModel, open_scripted_model
+from ._model_server import ModelRequest
+from ._script import (
+    Delay,
+    Disconnect,
+    Echo,
+    HttpError,
+    RedactedThinking,
+    Reply,
+    Step,
+    StructuredOutput,
+    Text,
+    Thinking,
+    ToolCall,
+)
+
+__all__ = [
+    "ControlReply",
+    "Crash",
+    "Daemon",
+    "Delay",
+    "Disconnect",
+    "Dribble",
+    "Echo",
+    "Emit",
+    "FakeCLI",
+    "Flood",
+    "Hang",
+    "HttpError",
+    "IgnoreSignals",
+    "ModelRequest",
+    "RedactedThinking",
+    "Reply",
+    "ScriptedModel",
+    "Step",
+    "StopReading",
+    "StructuredOutput",
+    "Text",
+    "Thinking",
+    "ToolCall",
+    "assert_no_leaks",
+    "cancel_everywhere",
+    "open_scripted_model",
+]

@@ -1,0 +1,123 @@
+"""`FakeCLI`: a scripted stand-in for the CLI, in memory or as a real child process."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shlex
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from .._options.options import Options
+from .._process.child import Child
+from .._process.launch import Launch
+from ._fake_engine import Scenario
+from ._fake_memory import MemoryChild
+from ._fake_process import LOG_FILE, SCENARIO_FILE
+from ._faults import ControlReply, Crash
+from ._replay import recorded_turns
+from ._script import Echo, Reply, Step, replies_of, steps_of
+
+_ECHO = Echo()
+
+
+class FakeCLI:
+    """A stand-in that speaks the CLI's protocol, plays a script, and records what it receives.
+
+    Every session starts the script from the top, and gets `then` once it has run out. `startup`
+    is played before the handshake. `control` overrides the answer to control requests, by
+    subtype. Python tools and callbacks really run; a built-in tool does not, and returns its
+    entry in `tool_outputs`. Each reply costs $0.001.
+    """
+
+    def __init__(
+        self,
+        script: Iterable[Reply] | str | Step = (),
+        *,
+        then: Reply = _ECHO,
+        startup: Reply = (),
+        control: Mapping[str, ControlReply] | None = None,
+        tool_outputs: Mapping[str, str] | None = None,
+        version: str = "2.1.358",
+    ) -> None:
+        self._scenario = Scenario(
+            replies_of(script),
+            steps_of(then),
+            steps_of(startup),
+            dict(control or {}),
+            dict(tool_outputs or {}),
+            version,
+        )
+        self._entries: list[tuple[str, Any]] = []
+        self._log_files: list[Path] = []
+
+    @classmethod
+    def replay(cls, path: str | os.PathLike[str]) -> Self:
+        """A fake that answers each prompt with the next turn of a capture of the CLI's stdout.
+
+        `Options(record_to=path)` makes one. Requests to the host are not replayed.
+        """
+        exhausted = Crash(1, f"The capture {path} has no more turns.")
+        return cls(recorded_turns(Path(path)), then=exhausted)
+
+    def add(self, *replies: Reply) -> None:
+        """Append replies to the script, for the sessions and installs that follow."""
+        self._scenario.replies.extend(replies_of(replies))
+
+    def options(self, **fields: Any) -> Options:
+        """Return `Options(**fields)` that run this fake in memory, with no process."""
+        return Options(**fields, _spawn=self._spawn)
+
+    def child_options(self, directory: str | os.PathLike[str], **fields: Any) -> Options:
+        """Return `Options(**fields)` that run this fake as a process, with files in `directory`."""
+        return Options(**{"inherit_env": False, **fields}, cli_path=self.install(directory))
+
+    def install(self, directory: str | os.PathLike[str]) -> Path:
+        """Write this fake as an executable under `directory`, and return its path."""
+        home = Path(tempfile.mkdtemp(prefix="fake-cli-", dir=directory)).resolve()
+        (home / SCENARIO_FILE).write_bytes(pickle.dumps(self._scenario))
+        (home / LOG_FILE).touch()
+        self._log_files.append(home / LOG_FILE)
+        program = (
+            f"import sys; sys.path[:] = {[os.path.abspath(entry) for entry in sys.path]!r}; "
+            f"from {__package__}._fake_process import main; main({str(home)!r})"
+        )
+        executable = home / "claude"
+        command = shlex.join([sys.executable, "-c", program])
+        executable.write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
+        executable.chmod(0o700)
+        return executable
+
+    @property
+    def received(self) -> list[dict[str, Any]]:
+        """Every frame that its sessions have read from stdin."""
+        return self._logged("received")
+
+    @property
+    def prompts(self) -> list[Any]:
+        """The content of each prompt among `received`."""
+        return [frame["message"]["content"] for frame in self.received if frame["type"] == "user"]
+
+    @property
+    def launches(self) -> list[list[str]]:
+        """The arguments of each start."""
+        return self._logged("argv")
+
+    @property
+    def daemons(self) -> list[int]:
+        """The pids of the processes that `Daemon` steps have started."""
+        return self._logged("daemon")
+
+    def _logged(self, kind: str) -> list[Any]:
+        # What follows a file's last newline is still being written.
+        lines = [line for file in self._log_files for line in file.read_bytes().split(b"\n")[:-1]]
+        entries = [*self._entries, *map(msgspec.json.decode, lines)]
+        return [value for its_kind, value in entries if its_kind == kind]
+
+    def _spawn(self, launch: Launch) -> Child:
+        return MemoryChild(self._scenario, launch.args, lambda *entry: self._entries.append(entry))

@@ -1,0 +1,108 @@
+"""How the fake CLI runs a tool call: hooks, then permission, then the tool."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import trio
+
+from ._api import Json
+from ._fake_wire import Wire
+
+
+class Stopped(Exception):
+    """The host's answer ends the turn. The argument is the result's `terminal_reason`."""
+
+
+class Tools:
+    def __init__(self, wire: Wire, argv: Sequence[str], outputs: Mapping[str, str]) -> None:
+        self.handshake: Json = {}
+        self._wire = wire
+        self._outputs = outputs
+        flags = dict(word.partition("=")[::2] for word in argv)
+        self._allowed = flags.get("--allowedTools", "").split(",")
+        self._asks_host = flags.get("--permission-prompt-tool") == "stdio"
+
+    async def hooks(self, event: str, **fields: Any) -> list[Json]:
+        """Call the host's hooks for an event. One that times out counts as a block."""
+        answers = []
+        given = {"hook_event_name": event, "session_id": self._wire.session_id, **fields}
+        for hook in self.handshake.get("hooks", {}).get(event, ()):
+            matcher = hook.get("matcher") or "*"
+            if matcher == "*" or re.fullmatch(matcher, fields.get("tool_name", matcher)):
+                answer = {"decision": "block", "reason": "The hook timed out."}
+                with trio.move_on_after(hook.get("timeout", math.inf)):
+                    callback_id = hook["hookCallbackIds"][0]
+                    answer = await self._wire.ask(
+                        "hook_callback", callback_id=callback_id, input=given
+                    )
+                answers.append(answer)
+        return answers
+
+    async def run(self, call: Json) -> None:
+        about = {"tool_name": call["name"], "tool_input": call["input"], "tool_use_id": call["id"]}
+        try:
+            refusal, stop = await self._vet(about)
+            output = _error(refusal) if refusal is not None else await self._execute(about)
+        except trio.Cancelled:
+            self._report(call, _error("The tool call was interrupted."))
+            raise
+        self._report(call, output)
+        if stop:
+            raise Stopped(stop)
+
+    async def _vet(self, about: Json) -> tuple[str | None, str | None]:
+        """Return why the call is refused and why the turn stops, if so. May change the input."""
+        name = about["tool_name"]
+        allowed = name == "StructuredOutput" or any(
+            name == rule.partition("(")[0] or name.startswith(f"{rule}__") for rule in self._allowed
+        )
+        for answer in await self.hooks("PreToolUse", **about):
+            specific = answer.get("hookSpecificOutput", {})
+            verdict = specific.get("permissionDecision", answer.get("decision"))
+            if verdict in ("deny", "block"):
+                reason = specific.get("permissionDecisionReason", answer.get("reason", ""))
+                return reason, "hook_stopped" if answer.get("continue") is False else None
+            about["tool_input"] = specific.get("updatedInput", about["tool_input"])
+            allowed = allowed or verdict == "allow"
+        if allowed:
+            return None, None
+        if not self._asks_host:
+            return f"Permission to use {name} has not been granted.", None
+        answer = await self._wire.ask(
+            "can_use_tool",
+            tool_name=name,
+            input=about["tool_input"],
+            tool_use_id=about["tool_use_id"],
+        )
+        if answer.get("behavior") != "allow":
+            return answer.get("message", ""), "aborted_tools" if answer.get("interrupt") else None
+        about["tool_input"] = answer.get("updatedInput", about["tool_input"])
+        return None, None
+
+    async def _execute(self, about: Json) -> Json:
+        name = about["tool_name"]
+        server, _, tool = name.removeprefix("mcp__").partition("__")
+        output: Json = {"content": self._outputs.get(name, "")}
+        if server in self.handshake.get("sdkMcpServers", ()):
+            reply = await self._wire.call_mcp(
+                server, "tools/call", name=tool, arguments=about["tool_input"]
+            )
+            if "result" not in reply:
+                return _error(reply.get("error", {}).get("message", "The server failed."))
+            texts = [part for part in reply["result"]["content"] if part["type"] == "text"]
+            output = {"content": texts, "is_error": bool(reply["result"].get("isError"))}
+        if not output.get("is_error"):
+            await self.hooks("PostToolUse", **about, tool_response=output["content"])
+        return output
+
+    def _report(self, call: Json, output: Json) -> None:
+        block = {"type": "tool_result", "tool_use_id": call["id"], **output}
+        self._wire.emit("user", message={"role": "user", "content": [block]})
+
+
+def _error(message: str) -> Json:
+    return {"content": message, "is_error": True}

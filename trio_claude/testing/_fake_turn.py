@@ -1,0 +1,174 @@
+"""One turn of the fake CLI: the script's replies as frames, then the result."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from .._protocol.control import to_json
+from ._api import INPUT_TOKENS, OUTPUT_TOKENS, ApiReply, Json
+from ._fake_tools import Stopped
+from ._faults import RecordedTurn
+from ._script import Disconnect, HttpError, Step
+
+if TYPE_CHECKING:
+    from ._fake_engine import Engine
+
+MODEL = "claude-fake"
+COST_PER_REPLY = 0.001
+
+_MAX_RETRIES = 10
+
+
+class FakeTurn:
+    def __init__(self, engine: Engine) -> None:
+        self.scope = trio.CancelScope()
+        self._engine = engine
+        self._wire = engine.wire
+        self._prompts: list[Json] = []
+        self._replies = 0
+        self._streaming: ApiReply | None = None
+
+    async def run(self) -> None:
+        self._take_prompts()
+        script = self._engine.replies
+        if script and script[0] and isinstance(recorded := script[0][0], RecordedTurn):
+            script.popleft()
+            await self._replay(recorded)
+            return
+        self._wire.emit("system", subtype="init", model=MODEL)
+        try:
+            with self.scope:
+                self._finish(**await self._converse())
+                return
+            reason = "aborted_streaming" if self._streaming else "aborted_tools"
+        except Stopped as stop:
+            reason = stop.args[0]
+        if reason == "hook_stopped":
+            self._finish(result="", terminal_reason=reason)
+            return
+        self._break_off(keep_text=True)
+        self._wire.emit("user", message={"content": "[Request interrupted by user]"})
+        self._finish(subtype="error_during_execution", is_error=True, terminal_reason=reason)
+
+    def _take_prompts(self) -> None:
+        """Prompts that are waiting merge into one turn, or fold into it after a tool call."""
+        while self._engine.queued:
+            self._prompts.append(self._engine.queued.popleft())
+            self._engine.lifecycle(self._prompts[-1], "started")
+
+    @property
+    def _prompt(self) -> str:
+        content = self._prompts[-1]["message"]["content"]
+        return content if isinstance(content, str) else content[-1].get("text", "")
+
+    async def _converse(self) -> Json:
+        """Play replies until one calls no tool. Returns the result's own fields."""
+        tools = self._engine.tools
+        for answer in await tools.hooks("UserPromptSubmit", prompt=self._prompt):
+            if answer.get("decision") == "block":
+                return {"result": f"Blocked by hook: {answer.get('reason')}", "num_turns": 0}
+        attempts = itertools.count(1)
+        while True:
+            steps = self._engine.next_reply()
+            reply = ApiReply(steps, MODEL, self._prompt, tools.handshake.get("jsonSchema"))
+            refused = steps and isinstance(steps[0], HttpError)
+            if failure := (steps[0] if refused else await self._stream(reply)):
+                if (fields := self._retry_or_fail(failure, next(attempts))) is not None:
+                    return fields
+                continue
+            calls = [block for block in reply.blocks if block["type"] == "tool_use"]
+            for call in calls:
+                await tools.run(call)
+                if call["name"] == "StructuredOutput":
+                    text = to_json(call["input"]).decode()
+                    return {"result": text, "structured_output": call["input"]}
+            if calls:
+                self._take_prompts()
+                continue
+            answers = await tools.hooks("Stop", stop_hook_active=False)
+            if not any(answer.get("decision") == "block" for answer in answers):
+                return {"result": reply.blocks[-1].get("text", "") if reply.blocks else ""}
+
+    async def _stream(self, reply: ApiReply) -> Step | None:
+        """Returns the step that broke the stream, if one did."""
+        self._streaming = reply
+        self._replies += 1
+        for part in reply:
+            if isinstance(part, dict):
+                if part["type"] == "content_block_stop":
+                    self._wire.emit(
+                        "assistant", message=reply.head | {"content": reply.blocks[-1:]}
+                    )
+                self._stream_event(part)
+            elif isinstance(part, HttpError | Disconnect):
+                self._break_off(keep_text=False)
+                return part
+            else:
+                await self._engine.perform(part)
+        self._streaming = None
+        return None
+
+    def _break_off(self, *, keep_text: bool) -> None:
+        reply, self._streaming = self._streaming, None
+        if reply is None:
+            return
+        kept = max(len(reply.blocks) - 1, 0)
+        if reply.blocks:
+            if keep_text and reply.blocks[-1]["type"] == "text":
+                message = reply.head | {"content": reply.blocks[-1:]}
+                self._wire.emit("assistant", message=message, aborted=True)
+                kept += 1
+            self._stream_event({"type": "content_block_stop", "index": len(reply.blocks) - 1})
+        self._stream_event({"type": "message_stop"}, abandoned_blocks={"from_block_index": kept})
+
+    def _retry_or_fail(self, failure: Step, attempt: int) -> Json | None:
+        status = failure.status if isinstance(failure, HttpError) else None
+        transient = not isinstance(failure, HttpError) or failure._is_transient()
+        if transient and attempt <= _MAX_RETRIES:
+            retry = {"attempt": attempt, "max_retries": _MAX_RETRIES, "error_status": status}
+            self._wire.emit("system", subtype="api_retry", **retry)
+            return None
+        text = f"API Error: {status} {getattr(failure, 'message', 'Connection lost')}"
+        message = {"model": "<synthetic>", "content": [{"type": "text", "text": text}]}
+        self._wire.emit("assistant", message=message, error="unknown")
+        fields = {"is_error": True, "terminal_reason": "api_error", "api_error_status": status}
+        return {"result": text, **fields}
+
+    def _stream_event(self, event: Json, **fields: Any) -> None:
+        if "--include-partial-messages" in self._engine.argv:
+            self._wire.emit("stream_event", event=event, **fields)
+
+    def _finish(self, **own: Any) -> None:
+        cost = self._replies * COST_PER_REPLY
+        self._engine.total_cost_usd += cost
+        usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+        self._conclude(
+            {
+                "subtype": "success",
+                "is_error": False,
+                "terminal_reason": "completed",
+                "num_turns": max(self._replies, 1),
+                "usage": {key: tokens * self._replies for key, tokens in usage.items()},
+                "total_cost_usd": self._engine.total_cost_usd,
+                "model_usage_since_last_result": {MODEL: {"costUSD": cost}},
+                **own,
+            }
+        )
+
+    def _conclude(self, result: Json) -> None:
+        prompt_ids = [prompt.get("uuid") for prompt in self._prompts]
+        self._wire.emit("result", **{**result, "user_message_uuids": [*filter(None, prompt_ids)]})
+        for prompt in self._prompts:
+            self._engine.lifecycle(prompt, "cancelled" if result.get("is_error") else "completed")
+
+    async def _replay(self, recorded: RecordedTurn) -> None:
+        for line in recorded.before:
+            self._wire.write(line)
+            await self._wire.drain()
+        if recorded.result is None:
+            await self._engine.exit(0)
+        self._conclude(dict(recorded.result))
+        self._wire.write(b"".join(recorded.after))

@@ -1,0 +1,96 @@
+"""The fake CLI's end of the wire: buffered output, and its own requests to the host."""
+
+from __future__ import annotations
+
+import itertools
+import uuid
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import trio
+
+from .._protocol.control import request_line, to_json
+from ._api import Json
+from ._faults import Dribble
+
+_BUFFER_BYTES = 64 * 1024
+
+
+class Console(Protocol):
+    """What the fake runs on: a real process's streams, or their stand-ins in memory."""
+
+    async def read(self) -> bytes: ...
+    async def write(self, data: bytes, /) -> None: ...
+    async def write_error(self, data: bytes, /) -> None: ...
+    def leave_daemon(self) -> None: ...
+    def log(self, kind: str, value: Any, /) -> None: ...
+
+
+class Wire:
+    def __init__(self, console: Console) -> None:
+        self.session_id = str(uuid.uuid4())
+        self.dribble = Dribble(_BUFFER_BYTES)
+        self.muted = False
+        self._console = console
+        self._buffer = bytearray()
+        self._changed = trio.lowlevel.ParkingLot()
+        self._answers: dict[str, trio.MemorySendChannel[Json]] = {}
+        self._numbers = itertools.count(1)
+
+    def write(self, data: bytes) -> None:
+        """Only buffers, so that an interrupt never cuts a line in two."""
+        if not self.muted:
+            self._buffer += data
+            self._changed.unpark_all()
+
+    def emit(self, kind: str, **fields: Any) -> None:
+        self.write(to_json({"type": kind, "session_id": self.session_id, **fields}) + b"\n")
+
+    async def drain(self, down_to: int = _BUFFER_BYTES) -> None:
+        while len(self._buffer) > down_to:
+            await self._changed.park()
+
+    async def pump(self) -> None:
+        while True:
+            while not self._buffer:
+                await self._changed.park()
+            piece = bytes(self._buffer[: self.dribble.size])
+            await self._console.write(piece)
+            del self._buffer[: len(piece)]
+            self._changed.unpark_all()
+            if self.dribble.delay:
+                await trio.sleep(self.dribble.delay)
+
+    def tell(self, subtype: str, fields: Mapping[str, Any]) -> str:
+        request_id = f"fake-{next(self._numbers)}"
+        self.write(request_line(request_id, subtype, fields))
+        return request_id
+
+    async def ask(self, subtype: str, **fields: Any) -> Json:
+        """Return the host's answer, which is empty if it is an error."""
+        request_id = self.tell(subtype, fields)
+        self._answers[request_id], answer = trio.open_memory_channel[Json](1)
+        try:
+            return await answer.receive()
+        finally:
+            if self._answers.pop(request_id, None):
+                self._withdraw(request_id, fields)
+
+    def on_answer(self, reply: Json) -> None:
+        if waiter := self._answers.pop(reply["request_id"], None):
+            waiter.send_nowait(reply.get("response", {}))
+
+    async def call_mcp(self, server: str, method: str, **params: Any) -> Json:
+        message = {"jsonrpc": "2.0", "method": method, "params": params}
+        numbered = {} if method.startswith("notifications/") else {"id": next(self._numbers)}
+        answer = await self.ask("mcp_message", server_name=server, message=message | numbered)
+        response: Json = answer.get("mcp_response", {})
+        return response
+
+    def _withdraw(self, request_id: str, fields: Json) -> None:
+        if "id" in fields.get("message", ()):
+            params = {"requestId": fields["message"]["id"]}
+            notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
+            self.tell("mcp_message", {**fields, "message": notice})
+        else:
+            self.emit("control_cancel_request", request_id=request_id)

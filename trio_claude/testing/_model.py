@@ -1,0 +1,120 @@
+"""A Messages API on loopback that plays a script, so that the real CLI runs without a key."""
+
+from __future__ import annotations
+
+import logging
+import os
+import tempfile
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import trio
+
+from .._options.options import Options
+from .._process.discovery import PATH_VARIABLE, bundled_cli
+from .._session.groups import lone_error
+from ._model_server import ModelRequest, ModelServer
+from ._script import HttpError, Reply, Step, replies_of, steps_of
+
+Responder: TypeAlias = Callable[[ModelRequest], Reply | Awaitable[Reply]]
+
+
+class ScriptedModel:
+    """A running scripted model, from `open_scripted_model`.
+
+    `url` is its address, `requests` what it has been asked so far, and `cwd` an empty directory
+    for the agent to work in.
+    """
+
+    def __init__(self, directory: str, then: Reply | Responder | None) -> None:
+        root = Path(directory).resolve()
+        self.url = ""
+        self.requests: list[ModelRequest] = []
+        self.cwd = root / "project"
+        self._root = root
+        self._replies: deque[list[Step]] = deque()
+        self._then = then
+        self._refused: dict[object, list[Step]] = {}
+        for name in ("project", "home", "tmp"):
+            (root / name).mkdir()
+
+    def add(self, *replies: Reply) -> None:
+        """Append replies to the script."""
+        self._replies.extend(replies_of(replies))
+
+    def options(self, **fields: Any) -> Options:
+        """Return `Options(**fields)` for a CLI that talks only to this model.
+
+        It inherits nothing but `PATH`, and gets a throwaway `HOME` and a dummy key. An `env`
+        given here is added to that. Without `cli_path` or `TRIO_CLAUDE_CLI_PATH`, the copy in the
+        `claude-agent-sdk` wheel is preferred to any other.
+        """
+        env = {
+            "PATH": os.environ.get("PATH", os.defpath),
+            "HOME": str(self._root / "home"),
+            "TMPDIR": str(self._root / "tmp"),
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": "scripted-model-needs-no-key",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            **fields.pop("env", {}),
+        }
+        defaults = {
+            "cli_path": os.environ.get(PATH_VARIABLE) or bundled_cli(),
+            "cwd": self.cwd,
+            "inherit_env": False,
+        }
+        return Options(**{**defaults, **fields, "env": env})
+
+    async def _reply_to(self, request: ModelRequest) -> list[Step]:
+        self.requests.append(request)
+        # The CLI meets a refusal by trying other betas and models. Those tries are refused too.
+        question = request._question()
+        steps = self._refused.get(question) or await self._next_reply(request)
+        if steps and isinstance(steps[0], HttpError) and not steps[0]._is_transient():
+            self._refused[question] = steps
+        return steps
+
+    async def _next_reply(self, request: ModelRequest) -> list[Step]:
+        if self._replies:
+            return self._replies.popleft()
+        if self._then is None:
+            return [HttpError(400, "The script has run out of replies. Add more, or set `then`.")]
+        reply = self._then(request) if callable(self._then) else self._then
+        return steps_of(await reply if isinstance(reply, Awaitable) else reply)
+
+
+@asynccontextmanager
+async def open_scripted_model(
+    script: Iterable[Reply] | str | Step = (), *, then: Reply | Responder | None = None
+) -> AsyncIterator[ScriptedModel]:
+    """Serve a Messages API on loopback that gives each request the script's next reply.
+
+    After the script, `then` answers: a reply, or a function (async or not) from the
+    `ModelRequest` to one. Without it, further requests fail with a 400. Every reply counts as
+    100 input and 50 output tokens. Leaving the block stops the server and deletes its files.
+    """
+    try:
+        from hypercorn.config import Config
+        from hypercorn.trio import serve
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            'The scripted model needs hypercorn. Run `pip install "trio-claude[testing]"`.'
+        ) from error
+    config = Config()
+    config.bind = ["127.0.0.1:0"]
+    config.errorlog = logging.getLogger("trio_claude.testing")
+    config.graceful_timeout = 0
+    with tempfile.TemporaryDirectory(prefix="scripted-model-") as root, lone_error():
+        model = ScriptedModel(root, then)
+        model.add(*replies_of(script))
+        async with trio.open_nursery() as nursery:
+            app: Any = ModelServer(model._reply_to, nursery)
+            model.url = (await nursery.start(partial(serve, app, config, mode="asgi")))[0]
+            try:
+                yield model
+            finally:
+                nursery.cancel_scope.cancel()
