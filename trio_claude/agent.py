@@ -1,0 +1,210 @@
+"""A coding agent as an ordinary iterator, for scripts with no event loop.
+
+The turn runs in a helper thread with a trio of its own, and is the same turn as `query` gives.
+"""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeAlias, runtime_checkable
+
+import trio
+
+from ._options.options import Options
+from ._protocol.blocks import TextBlock
+from ._protocol.control import check_prompt
+from ._protocol.messages import AssistantMessage
+from ._session.opening import checked, query
+
+__all__ = [
+    "AgentStream",
+    "ClaudeAgent",
+    "CodingAgent",
+    "Done",
+    "Message",
+    "Prompt",
+    "Response",
+    "StreamEvent",
+]
+
+# Linux allows 128 KiB for one argument; other systems limit all of them together.
+_ARGUMENT_BYTES = 100_000
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A task: `system` is appended to the agent's system prompt, and `user` is what to do."""
+
+    system: str
+    user: str
+
+
+@dataclass(frozen=True)
+class Response:
+    """The final answer. `tokens` is input plus output, and `cost` is in US dollars."""
+
+    content: str
+    turns: int
+    tokens: int
+    cost: float
+
+
+@dataclass(frozen=True)
+class Message:
+    """One block of the agent's text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Done:
+    """The last event. By the time it comes, the CLI is gone."""
+
+    response: Response
+
+
+StreamEvent: TypeAlias = Message | Done
+
+
+class AgentStream(Iterator[StreamEvent]):
+    """The events of one run: `Message`s, then one `Done`, or an exception in its place.
+
+    A `CodingAgent` of your own, such as a test double, can wrap any iterable of events in one.
+    """
+
+    def __init__(self, events: Iterable[StreamEvent]) -> None:
+        self._events = iter(events)
+
+    def __next__(self) -> StreamEvent:
+        return next(self._events)
+
+    def close(self) -> None:
+        """End the run. For `ClaudeAgent`, this waits (at most 4 s) until the CLI is gone."""
+        events, self._events = self._events, iter(())
+        if close := getattr(events, "close", None):
+            close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+@runtime_checkable
+class CodingAgent(Protocol):
+    """Anything that turns a `Prompt` into an `AgentStream`."""
+
+    def run(self, prompt: Prompt) -> AgentStream:
+        """Start working on `prompt`."""
+
+
+class ClaudeAgent:
+    """A `CodingAgent` that runs each prompt in a new Claude Code session."""
+
+    def __init__(self, options: Options | None = None) -> None:
+        self._options = checked(options)
+
+    def run(self, prompt: Prompt) -> AgentStream:
+        """Start working on `prompt` at once, and return the stream of events.
+
+        Closing the stream, dropping it, Ctrl-C while waiting for an event and the interpreter's
+        exit each end the run. Any thread may read or close the stream.
+        """
+        check_prompt(prompt.user)
+        return AgentStream(_Reader(_Run(prompt.user, _with_system(self._options, prompt.system))))
+
+
+def _with_system(options: Options, system: str) -> Options:
+    options = options.replace(include_partial_messages=False)  # only whole blocks are reported
+    fits = len(system.encode(errors="replace")) <= _ARGUMENT_BYTES
+    if options.append_system_prompt or not fits or "\0" in system:
+        appended = "\n\n".join(filter(None, (options.append_system_prompt, system)))
+        return options.replace(append_system_prompt=appended)
+    return options.replace(extra_args={**options.extra_args, "append-system-prompt": system})
+
+
+class _Reader(Iterator[StreamEvent]):
+    """The caller's hold on a run. The thread has none on this, so dropping it finalises it."""
+
+    def __init__(self, run: _Run) -> None:
+        self._run = run
+
+    def __next__(self) -> StreamEvent:
+        try:
+            return self._run.next_event()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._run.cancel()
+        if self._run is not threading.current_thread():  # as it is in a callback
+            self._run.join()
+
+    def __del__(self) -> None:
+        self._run.cancel()  # without waiting: the collector may be running in any thread
+
+
+class _Run(threading.Thread):
+    """A daemon, so it never delays the interpreter's exit; the keeper then ends the CLI."""
+
+    def __init__(self, prompt: str, options: Options) -> None:
+        super().__init__(name="trio-claude-agent", daemon=True)
+        self._prompt = prompt
+        self._options = options
+        # `None` marks the end, and is always put back for the next reader.
+        self._events = queue.SimpleQueue[StreamEvent | BaseException | None]()
+        self._scope = trio.CancelScope()
+        self._token: trio.lowlevel.TrioToken | None = None
+        self._cancelled = False
+        self.start()
+
+    def run(self) -> None:
+        try:
+            if response := trio.run(self._converse):
+                self._events.put(Done(response))
+        except BaseException as error:
+            self._events.put(error)
+        self._events.put(None)
+
+    def next_event(self) -> StreamEvent:
+        event = None if self._cancelled else self._events.get()
+        if event is None:
+            self._events.put(None)
+            raise StopIteration
+        if isinstance(event, BaseException):
+            raise event
+        return event
+
+    def cancel(self) -> None:
+        # No lock: this sets the flag and then reads the token, and the thread does the reverse.
+        self._cancelled = True
+        if self._token:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self._scope.cancel)
+
+    async def _converse(self) -> Response | None:
+        self._token = trio.lowlevel.current_trio_token()
+        if self._cancelled:
+            return None
+        with self._scope:
+            async with query(self._prompt, self._options) as turn:
+                async for message in turn:
+                    if isinstance(message, AssistantMessage):
+                        self._report(message)
+                result = await turn.wait()
+            tokens = result.usage.input_tokens + result.usage.output_tokens
+            cost = result.total_cost_usd if result.cost_usd is None else result.cost_usd
+            return Response(result.text, result.num_turns, tokens, cost or 0.0)
+        return None
+
+    def _report(self, message: AssistantMessage) -> None:
+        if not (message.parent_tool_use_id or message.error):
+            for block in message.content:
+                if isinstance(block, TextBlock):
+                    self._events.put(Message(block.text))
