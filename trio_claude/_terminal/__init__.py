@@ -1,0 +1,1 @@
+"""The `trio-claude` command's subcommands: thin layers over the library."""

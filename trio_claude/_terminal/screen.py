@@ -1,0 +1,76 @@
+"""Writing to a terminal what a model, a tool or the CLI said."""
+
+from __future__ import annotations
+
+import json
+import sys
+from contextlib import AbstractAsyncContextManager
+from typing import TextIO
+
+import msgspec
+
+from .. import events
+from .._protocol.result import ResultMessage
+from .._session.turn import Turn
+
+# Every control character but tab and newline, so that no text can move the cursor or start an
+# escape sequence, however it is split into pieces.
+_VISIBLE = {
+    code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\t\n"
+}
+_SUMMARY_LENGTH = 200
+
+
+def show(text: str, stream: TextIO | None = None, end: str = "\n") -> None:
+    print(text.replace("\r\n", "\n").translate(_VISIBLE), end=end, file=stream, flush=True)
+
+
+async def show_turn(opening: AbstractAsyncContextManager[Turn], *, as_json: bool = False) -> None:
+    """Stream the answer to stdout, and everything about it to stderr."""
+    turn = None
+    try:
+        async with opening as turn:
+            await (_show_json if as_json else _show_text)(turn)
+    finally:
+        if turn and turn.result:  # after the block, when an interrupted turn has one too
+            _show_cost(turn.result)
+
+
+async def _show_json(turn: Turn) -> None:
+    async for event in turn.events():
+        show(json.dumps(msgspec.to_builtins(event)))  # ASCII, so `show` changes nothing
+
+
+async def _show_text(turn: Turn) -> None:
+    async for event in turn.events():
+        match event:
+            case events.OutputTextDelta():
+                show(event.delta, end="")
+            case events.OutputTextDone() if not event.text.endswith("\n"):
+                show("")
+            case events.OutputItemAdded(item=events.ReasoningItem()):
+                show("[thinking] ", sys.stderr, end="")
+            case events.ReasoningDelta():
+                show(event.delta, sys.stderr, end="")
+            case events.OutputItemDone(item=events.ReasoningItem()):
+                show("", sys.stderr)
+            case events.OutputItemDone(item=events.FunctionCallItem() as call):
+                show(f"[tool] {call.name} {_summary(call.arguments)}", sys.stderr)
+            case events.OutputItemDone(item=events.FunctionCallOutputItem() as output):
+                label = "tool failed" if output.is_error else "result"
+                show(f"[{label}] {_summary(output.output)}", sys.stderr)
+            case events.OutputItemDone(item=events.MessageItem(status="incomplete")):
+                show("[that text was cut off]", sys.stderr)
+
+
+def _show_cost(result: ResultMessage) -> None:
+    cost = "cost unknown" if result.cost_usd is None else f"${result.cost_usd:.4f}"
+    read, written = result.usage.all_input_tokens, result.usage.output_tokens
+    tokens = "interrupted" if result.interrupted else f"{read} tokens in, {written} out"
+    fresh_line = "\n" * result.interrupted
+    show(f"{fresh_line}[{cost}, {tokens}, session {result.session_id}]", sys.stderr)
+
+
+def _summary(text: str) -> str:
+    line = " ".join(text[: _SUMMARY_LENGTH + 1].split())
+    return line if len(text) <= _SUMMARY_LENGTH else f"{line}..."
