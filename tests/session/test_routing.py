@@ -30,7 +30,7 @@ def routed(*frames):
 
 async def texts(mailbox):
     found = []
-    while message := await mailbox.receive():
+    while message := await mailbox.receive(trio.lowlevel.checkpoint):
         found.append(message.text)
     return found
 

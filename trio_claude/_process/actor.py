@@ -114,7 +114,7 @@ class Actor:
     async def _deliver(self, recording: BinaryIO | None) -> None:
         options, sink, read = self._options, self._sink, self._child.read_stdout
         total = None if has_history(options) else 0.0
-        decoder = FrameDecoder(options.max_line_bytes, total_cost_usd=total)
+        decoder = FrameDecoder(options.max_line_bytes, control_frames=True, total_cost_usd=total)
         while data := await read():
             if recording:
                 recording.write(data)

@@ -17,9 +17,14 @@ children and their groups, so it never hits a pid that has been reused.
 import marshal
 import os
 import select
-import signal
 import sys
 import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:  # `signal` only adds enums to this, and importing them would delay every session
+    import _signal as signal
 
 # The CLI's own timeouts on the way out are 1.5 to 2 s.
 INTERRUPT_GRACE = 2.5
@@ -33,9 +38,9 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 class Keeper:
-    def __init__(self, lifeline: int, host: int) -> None:
+    def __init__(self, lifeline: int) -> None:
         self.lifeline = lifeline
-        self.host = host
+        self.host = os.getppid()
         self.cli = 0  # while it is unreaped
         self.stopping = False
         self.wakeups, alarm = os.pipe()
@@ -189,10 +194,10 @@ def main() -> None:
     os.set_inheritable(lifeline, False)
     try:
         with open(lifeline, "rb", closefd=False) as file:
-            host, argv, env, cwd, private_dir, files, linux = marshal.load(file)
+            argv, env, cwd, private_dir, files, linux = marshal.load(file)
     except (EOFError, OSError):  # the host gave up before sending all of the job
         return
-    keeper = Keeper(lifeline, host)
+    keeper = Keeper(lifeline)
     try:
         if files:
             os.mkdir(private_dir, 0o700)
@@ -207,10 +212,10 @@ def main() -> None:
         keeper.report("failed", error.errno, "setup")
     finally:
         keeper.end_everything()
-        if files:
-            import shutil
-
-            shutil.rmtree(private_dir, ignore_errors=True)
+        if os.path.isdir(private_dir):
+            for name in os.listdir(private_dir):
+                os.unlink(f"{private_dir}/{name}")
+            os.rmdir(private_dir)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 
 import trio
 
-# A pipe's usual capacity. Smaller reads cost more CPU, and larger ones gain nothing.
-_READ_SIZE = 64 * 1024
+_USUAL_PIPE = 64 * 1024
+_WIDE_PIPE = 256 * 1024
 _LARGEST_PIPE = 1024 * 1024
 
 
@@ -18,18 +19,33 @@ class PipeReader:
     def __init__(self, fd: int) -> None:
         os.set_blocking(fd, False)
         self._fd = fd
+        self._capacity = _USUAL_PIPE
         self._rest: bytes | None = None
 
     async def read(self) -> bytes:
         """Return some bytes, or `b""` at the end. A cancelled read takes none."""
         while self._rest is None:
             # Waiting first is the one checkpoint; trying first would cost a slow stream two.
-            with suppress(trio.ClosedResourceError, BlockingIOError):
+            try:
                 await trio.lowlevel.wait_readable(self._fd)
                 if self._rest is None:
-                    return os.read(self._fd, _READ_SIZE)
+                    data = os.read(self._fd, self._capacity)
+                    if len(data) == _USUAL_PIPE == self._capacity:
+                        self._widen()
+                    return data
+            except (trio.ClosedResourceError, BlockingIOError):
+                continue
         rest, self._rest = self._rest, b""
         return rest
+
+    def _widen(self) -> None:
+        """A full pipe is worth fewer, larger reads. Only then: pipes share a quota."""
+        self._capacity = _WIDE_PIPE
+        if sys.platform == "linux":
+            import fcntl
+
+            with suppress(OSError):
+                fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, _WIDE_PIPE)
 
     def finish(self) -> None:
         """Close the pipe. What is in it now can still be read."""

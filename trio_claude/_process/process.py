@@ -133,9 +133,7 @@ class KeptProcess:
         argv = [os.fsencode(word) for word in (self._cli, *launch.args)]
         env = {os.fsencode(key): os.fsencode(value) for key, value in launch.env.items()}
         cwd = os.fsencode(launch.cwd or "")
-        return marshal.dumps(
-            (os.getpid(), argv, env, cwd, launch.private_dir, launch.files, SUBREAPER)
-        )
+        return marshal.dumps((argv, env, cwd, launch.private_dir, launch.files, SUBREAPER))
 
     def _note(self, report: list[str]) -> None:
         match report:

@@ -50,11 +50,12 @@ class KeepAlive(Value, frozen=True, tag="keep_alive"):
 ControlFrame: TypeAlias = ControlRequest | ControlCancel | ControlResponse | Lifecycle | KeepAlive
 
 
-def to_json(value: object, *, allow_nan: bool = False) -> bytes:
-    # Not msgspec's encoder, which cannot write a string that holds a lone surrogate.
-    plain = msgspec.to_builtins(value, str_keys=True, enc_hook=_plain)
-    text = json.dumps(plain, separators=(",", ":"), ensure_ascii=False, allow_nan=allow_nan)
-    return mend_surrogates(text.encode(errors="backslashreplace"))
+def to_json(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=_plain)
+    except UnicodeEncodeError:  # msgspec cannot write a lone surrogate
+        plain = msgspec.to_builtins(value, enc_hook=_plain)
+        return mend_surrogates(json.dumps(plain, separators=(",", ":")).encode())
 
 
 def _plain(value: object) -> object:

@@ -6,10 +6,13 @@ import io
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import force_setattr
 
 from .._errors import BufferLimitError, StreamError
-from .envelope import Envelope, set_line, set_previous_total
+from .envelope import Envelope
 from .frames import (
     UNREADABLE,
     Frame,
@@ -25,20 +28,23 @@ from .surrogates import mend_surrogates
 
 MAX_LINE_BYTES = 128 * 1024 * 1024
 
+_NEWLINE = ord("\n")
 _log = logging.getLogger("trio_claude")
 _skip_space = re.compile(r"\s*").match
 _scan_value = json.JSONDecoder().raw_decode
 
 
 class FrameDecoder:
-    """Decodes every frame, control frames too.
+    """Appends frames to the caller's list, so that an error takes none with it.
 
-    Frames are appended to the caller's list, so an error takes none with it. The lines after a
-    bad one are held for the next call.
+    The lines after a bad one are held for the next call.
     """
 
-    def __init__(self, max_line_bytes: int, *, total_cost_usd: float | None = None) -> None:
+    def __init__(
+        self, max_line_bytes: int, *, control_frames: bool, total_cost_usd: float | None = None
+    ) -> None:
         self._limit = max_line_bytes
+        self._control_frames = control_frames
         self._total_cost_usd = total_cost_usd
         # The unfinished line; None while the rest of an over-long one is skipped.
         self._partial: io.BytesIO | None = io.BytesIO()
@@ -47,62 +53,56 @@ class FrameDecoder:
     def feed(self, data: bytes, frames: list[Frame]) -> None:
         if self._held:
             data, self._held = self._held + data, b""
-        lines = io.BytesIO(data).readlines()
-        if not lines:
-            return
+        lines = io.BytesIO(data).readlines() if _NEWLINE in data else [data]  # spares a copy
+        rest = b"" if lines[-1].endswith(b"\n") else lines.pop()
         unread = iter(lines)
         try:
-            if self._partial is None or self._partial.tell():
-                self._extend(next(unread), frames)
-            limit = self._limit
-            for line in unread:
-                if len(line) > limit or line[-1] != 10:
-                    self._extend(line, frames)
-                    continue
-                try:
-                    wire = decode_known(line)
-                except UNREADABLE:
-                    self._take_unusual(line, frames)
-                    continue
-                if type(wire) is PartialMessage:  # most lines, and they need nothing more
-                    set_line(wire, line)
-                    frames.append(wire)
-                else:
-                    frames.append(self._follow_cost(finish(wire, line)))
+            if len(data) > self._limit:  # only then can a line inside this chunk be too long
+                for line in unread:
+                    self._take(self._complete(line), frames)
+            elif lines and (self._partial is None or self._partial.tell()):
+                self._take(self._complete(next(unread)), frames)
+            self._take(unread, frames)
         except StreamError:
-            self._held = b"".join(unread)
+            self._held = b"".join(unread) + rest
             raise
+        if rest and self._partial is not None:
+            partial, self._partial = self._partial, None
+            self._partial = self._extended(partial, rest, len(rest))
 
     def close(self, frames: list[Frame]) -> None:
         self.feed(b"\n", frames)
 
-    def _extend(self, piece: bytes, frames: list[Frame]) -> None:
-        """Add to the unfinished line, and decode it if this piece ends it."""
-        partial, ends = self._partial, piece[-1] == 10
-        if ends:
-            self._partial = io.BytesIO()
-        if partial is None:
-            return
+    def _complete(self, end: bytes) -> list[bytes]:
+        """The line that `end` finishes, unless that is being skipped."""
+        partial, self._partial = self._partial, io.BytesIO()
+        return [] if partial is None else [self._extended(partial, end, len(end) - 1).getvalue()]
+
+    def _extended(self, partial: io.BytesIO, piece: bytes, size: int) -> io.BytesIO:
         room = self._limit - partial.tell()
-        if len(piece) - ends > room:
-            partial.write(piece[:room])
-            if not ends:
-                self._partial = None
-            head = partial.getvalue()
-            raise BufferLimitError(
-                f"A line is longer than max_line_bytes ({self._limit:,}): {excerpt(head)}. "
-                "Raise that limit if lines so large are expected.",
-                head,
-            )
-        partial.write(piece)
-        if ends:
-            line = partial.getvalue()
+        if size <= room:
+            partial.write(piece)
+            return partial
+        partial.write(piece[:room])
+        head = partial.getvalue()
+        raise BufferLimitError(
+            f"A line is longer than max_line_bytes ({self._limit:,}): {excerpt(head)}. "
+            "Raise that limit if lines so large are expected.",
+            head,
+        )
+
+    def _take(self, lines: Iterable[bytes], frames: list[Frame]) -> None:
+        for line in lines:
             try:
                 wire = decode_known(line)
             except UNREADABLE:
                 self._take_unusual(line, frames)
+                continue
+            if type(wire) is PartialMessage:  # most lines, and they need nothing more
+                force_setattr(wire, "_line", line)
+                frames.append(wire)
             else:
-                frames.append(self._follow_cost(finish(wire, line)))
+                self._add(finish(wire, line), frames)
 
     def _take_unusual(self, line: bytes, frames: list[Frame]) -> None:
         """Deal with a line that is not exactly one frame with only known parts."""
@@ -112,17 +112,17 @@ class FrameDecoder:
                 _log.warning("Skipped a line that is not a JSON object: %s", excerpt(line))
             return
         for piece in _objects(mend_surrogates(line)):
-            frames.append(self._follow_cost(finish(decode_tolerant(piece), piece)))
+            self._add(finish(decode_tolerant(piece), piece), frames)
 
-    def _follow_cost(self, frame: Frame) -> Frame:
-        """Tell each result the total before it, from which it works out its own cost."""
-        if type(frame) is ResultMessage:
-            set_previous_total(frame, self._total_cost_usd)
+    def _add(self, frame: Frame, frames: list[Frame]) -> None:
+        if type(frame) is ResultMessage:  # it works out its own cost from the total before it
+            force_setattr(frame, "_previous_total", self._total_cost_usd)
             if frame.total_cost_usd is not None:
                 self._total_cost_usd = frame.total_cost_usd
         elif type(frame) is ConversationResetMessage:
             self._total_cost_usd = 0.0
-        return frame
+        if self._control_frames or isinstance(frame, Envelope):
+            frames.append(frame)
 
 
 def _objects(line: bytes) -> Iterator[bytes]:
@@ -150,22 +150,18 @@ class Decoder:
     def __init__(self, max_line_bytes: int = MAX_LINE_BYTES) -> None:
         if max_line_bytes < 1:
             raise ValueError(f"max_line_bytes must be at least 1, not {max_line_bytes}.")
-        self._frames = FrameDecoder(max_line_bytes)
+        self._frames = FrameDecoder(max_line_bytes, control_frames=False)
 
     def feed(self, data: bytes) -> list[Message]:
         """Return the messages that `data` completes."""
-        frames: list[Frame] = []
+        messages: list[Any] = []
         try:
-            self._frames.feed(data, frames)
+            self._frames.feed(bytes(data), messages)
         except StreamError as error:
-            error.preceding = _messages(frames)
+            error.preceding = messages
             raise
-        return _messages(frames)
+        return messages
 
     def close(self) -> list[Message]:
         """Return the messages still held, such as one on a last line without a newline."""
         return self.feed(b"\n")
-
-
-def _messages(frames: list[Frame]) -> list[Message]:
-    return [f for f in frames if type(f) is PartialMessage or isinstance(f, Envelope)]

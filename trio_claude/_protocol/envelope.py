@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -21,12 +22,7 @@ class Provenance:
     _previous_total: float | None
 
 
-# A slot's own setter gets past `frozen`, and is the cheapest way to.
-set_line: Callable[[Any, bytes], None] = vars(Provenance)["_line"].__set__
-set_previous_total: Callable[[Any, float | None], None] = vars(Provenance)[
-    "_previous_total"
-].__set__
-_line_of: Callable[[Any], bytes] = vars(Provenance)["_line"].__get__
+_line_of: Callable[[Any], bytes] = attrgetter("_line")
 
 
 def size_of(decoded: Iterable[Envelope]) -> int:
@@ -62,7 +58,7 @@ class Envelope(Provenance, msgspec.Struct, frozen=True, gc=False):
 def _restore(cls: type[Envelope], fields: dict[str, Any], slots: dict[str, Any]) -> Envelope:
     message = cls(**fields)
     for name, value in slots.items():
-        vars(Provenance)[name].__set__(message, value)
+        msgspec.structs.force_setattr(message, name, value)
     return message
 
 

@@ -10,12 +10,13 @@ from contextlib import suppress
 from typing import Any, TypeAlias, get_args
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from .._errors import ClaudeError, JSONDecodeError, MessageParseError
 from .base import UNKNOWN_TAG, present
 from .blocks import ContentBlock
 from .control import ControlFrame
-from .envelope import Envelope, set_line
+from .envelope import Envelope
 from .messages import (
     AssistantFrame,
     ConversationResetMessage,
@@ -67,7 +68,7 @@ def finish(wire: WireFrame | UnknownMessage, line: bytes) -> Frame:
         message = wire
     else:
         return wire  # type: ignore[return-value]
-    set_line(message, line)
+    force_setattr(message, "_line", line)
     return message
 
 

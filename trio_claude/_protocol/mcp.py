@@ -100,4 +100,4 @@ def _content(part: object) -> dict[str, Any]:
         case ImageBlock(source) | DocumentBlock(source):
             raise TypeError(f"A tool cannot return a {source.type!r} source. Return its bytes.")
         case _:
-            return {"type": "text", "text": to_json(part, allow_nan=True).decode()}
+            return {"type": "text", "text": to_json(part).decode()}

@@ -8,7 +8,7 @@ import msgspec
 
 from .._errors import OutputError, TurnFailedError
 from .base import CamelValue, Value
-from .envelope import Envelope, set_line
+from .envelope import Envelope
 from .schema import unwrap_output
 from .stream import Usage
 
@@ -119,7 +119,7 @@ def never_started(prompt_id: str, session_id: str | None, total: float | None) -
         total_cost_usd=total,
         model_usage_since_last_result={},
     )
-    set_line(result, result.raw)
+    msgspec.structs.force_setattr(result, "_line", result.raw)  # as if it had been decoded
     return result
 
 

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import perf_counter
+from typing import TypeVar
 
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled
@@ -19,12 +20,14 @@ from .._protocol.messages import Message
 # with a backlog makes one per slice. Only such a trip lets trio notice a deadline.
 _TIME_SLICE = 0.001
 
+T = TypeVar("T")
 _Batch = tuple[list[Message], int]
 
 
 class Mailbox:
     def __init__(self, on_shrink: Callable[[], None]) -> None:
         self.size = 0
+        self.was_read = False
         self._on_shrink = on_shrink
         self._sender, self._receiver = trio.open_memory_channel[_Batch | BufferLimitError](math.inf)
         self._ready: deque[Message] = deque()
@@ -70,20 +73,21 @@ class Mailbox:
         self._slice_end = now + _TIME_SLICE
         return checkpoint()  # noqa: ASYNC105
 
-    async def receive(self) -> Message | None:
-        """Return the next message, or `None` at the end. If cancelled, it has taken none."""
+    async def receive(self, at_end: Callable[[], Awaitable[T]]) -> Message | T:
+        """Return the next message, or else what `at_end` does. If cancelled, it has taken none."""
         if self._ready:
             await self.pace()
         while not self._ready:  # another reader may have been quicker
             try:
                 batch = await self._receiver.receive()
             except trio.EndOfChannel:
-                return None
+                break
             if isinstance(batch, BufferLimitError):
                 self._accepting = self._sender.statistics().open_send_channels > 0
                 raise batch
             self._slice_end = perf_counter() + _TIME_SLICE
+            self.was_read = True
             self._ready.extend(batch[0])
             self.size -= batch[1]
             self._on_shrink()
-        return self._ready.popleft()
+        return self._ready.popleft() if self._ready else await at_end()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from types import TracebackType
-from typing import Self
+from typing import NoReturn, Self
 
 import trio
 
@@ -206,10 +206,10 @@ class _Unclaimed:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Message:
-        message = await self._mailbox.receive()
-        if message is not None:
-            return message
+    def __anext__(self) -> Awaitable[Message]:
+        return self._mailbox.receive(self._at_end)
+
+    async def _at_end(self) -> NoReturn:
         if self._ending.is_fault or self._ending.callback_error:
             await self._ending.raise_error()
         raise StopAsyncIteration

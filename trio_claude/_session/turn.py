@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
-from typing import Self
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, Self
 
 import trio
 
@@ -35,7 +35,6 @@ class Turn:
         self._exchange = exchange
         self._mailbox = exchange.mailbox
         self._free_session = free
-        self._begun = False
         self._concluded = False
         self._text: TextStream | None = None
         self._events: EventStream | None = None
@@ -53,14 +52,8 @@ class Turn:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Message:
-        message = await self._mailbox.receive()
-        if message is not None:
-            self._begun = True
-            return message
-        if self._concluded:
-            raise StopAsyncIteration
-        return await self._conclude()
+    def __anext__(self) -> Coroutine[Any, Any, Message]:
+        return self._mailbox.receive(self._result_once)
 
     def text_stream(self) -> AsyncIterator[str]:
         """Iterate over the main agent's text as it is written. Raises as `wait` does.
@@ -92,16 +85,15 @@ class Turn:
         Raises `TurnFailedError` if the turn failed; an interrupt that the program asked for is
         no failure. Cancelling this leaves the turn running until its block is left.
         """
-        while await self._mailbox.receive() is not None:
-            self._begun = True
-        result = await self._conclude()
+        while not isinstance(result := await self._mailbox.receive(self._conclude), ResultMessage):
+            pass
         if failure := self._failure(result):
             raise failure
         return result
 
     def _event_stream(self) -> EventStream:
         if self._events is None:
-            if self._begun or self._concluded:
+            if self._mailbox.was_read or self._concluded:
                 raise RuntimeError(
                     "This turn has already been read in another way, so its events would be "
                     "incomplete. Call events() or response() first."
@@ -116,9 +108,15 @@ class Turn:
         by_hook = result.terminal_reason not in ABORTED
         return result.interrupted and (by_hook or self._exchange.interrupt_expected)
 
+    async def _result_once(self) -> ResultMessage:
+        if self._concluded:
+            raise StopAsyncIteration
+        return await self._conclude()
+
     async def _conclude(self) -> ResultMessage:
         """Return the result, unless the session's end outranks it."""
         ending = self._connection.ending
+        # Always a checkpoint, so that a callback requested in the same read gets to fail first.
         await self._exchange.ended.wait()
         result = self._exchange.result
         if result is not None and self._concluded:

@@ -71,7 +71,7 @@ class FakeCLI:
 
     def options(self, **fields: Any) -> Options:
         """Return `Options(**fields)` that run this fake in memory, with no process."""
-        return Options(**fields, _spawn=self._spawn)
+        return Options(**{"inherit_env": False, **fields}, _spawn=self._spawn)
 
     def child_options(self, directory: str | os.PathLike[str], **fields: Any) -> Options:
         """Return `Options(**fields)` that run this fake as a process, with files in `directory`."""

@@ -153,9 +153,12 @@ class Engine:
             case {"type": "control_response", "response": reply}:
                 self.wire.on_answer(reply)
             case {"type": "control_request", "request_id": request_id, "request": request}:
-                scripted = self._scenario.control.get(request["subtype"])
                 usual = self._obey(request)
-                nursery.start_soon(self._answer, request_id, request, scripted or usual)
+                answer = self._scenario.control.get(request["subtype"], usual)
+                if answer.delay or "sdkMcpServers" in request:
+                    nursery.start_soon(self._answer, request_id, request, answer)
+                else:
+                    await self._answer(request_id, request, answer)
 
     def _obey(self, request: Json) -> faults.ControlReply:
         match request["subtype"]:

@@ -1,4 +1,4 @@
-"""The fake CLI as a task: a `Child` with channels for pipes, so it runs on a virtual clock."""
+"""The fake CLI as a task: a `Child` with pipes in memory, so it runs on a virtual clock."""
 
 from __future__ import annotations
 
@@ -16,22 +16,32 @@ _PIPE_BYTES = 64 * 1024
 
 
 class _Pipe:
-    """Holds one chunk, so that a writer waits for its reader as it would on a real pipe."""
+    """As a real pipe: bounded, and readable to the end once it is closed."""
 
     def __init__(self) -> None:
-        self._sender, self._receiver = trio.open_memory_channel[bytes](1)
-        self.close_writer = self._sender.close
-        self.close_reader = self._receiver.close
+        self._held = b""
+        self._open = True
+        self._waiting = trio.lowlevel.ParkingLot()
 
     async def write(self, data: bytes) -> None:
         for start in range(0, len(data), _PIPE_BYTES):
-            await self._sender.send(data[start : start + _PIPE_BYTES])
+            while self._held and self._open:
+                await self._waiting.park()
+            if not self._open:
+                raise trio.BrokenResourceError
+            self._held = data[start : start + _PIPE_BYTES]
+            self._waiting.unpark_all()
 
     async def read(self) -> bytes:
-        try:
-            return await self._receiver.receive()
-        except trio.EndOfChannel:
-            return b""
+        while self._open and not self._held:
+            await self._waiting.park()
+        data, self._held = self._held, b""
+        self._waiting.unpark_all()
+        return data
+
+    def close(self) -> None:
+        self._open = False
+        self._waiting.unpark_all()
 
 
 class _MemoryConsole:
@@ -57,7 +67,7 @@ class MemoryChild:
         self._until_killed = trio.CancelScope()
         self._stopped = False
         self.write = console.stdin.write
-        self.close_stdin = console.stdin.close_writer
+        self.close_stdin = console.stdin.close
         self.read_stdout = console.stdout.read
         self.read_stderr = console.stderr.read
 
@@ -77,6 +87,6 @@ class MemoryChild:
             self._engine.on_signal()
 
     def close(self) -> None:
-        self._console.stdin.close_reader()
-        self._console.stdout.close_writer()
-        self._console.stderr.close_writer()
+        self._console.stdin.close()
+        self._console.stdout.close()
+        self._console.stderr.close()

@@ -41,7 +41,8 @@ class Wire:
         """Only buffers, so that an interrupt never cuts a line in two."""
         if not self.muted:
             self._buffer += data
-            self._changed.unpark_all()
+            if self._changed:
+                self._changed.unpark_all()
 
     def emit(self, kind: str, **fields: Any) -> None:
         self.write(to_json({"type": kind, "session_id": self.session_id, **fields}) + b"\n")
