@@ -7,6 +7,7 @@ from tests.support import (
     FOREVER,
     bash,
     environment_for,
+    executable,
     exists,
     pid_in,
     python,
@@ -99,3 +100,6 @@ async def test_doctor(model, tmp_path):
     old = FakeCLI(version="2.0.77").install(tmp_path)
     code, out, err = await run_python(model, *COMMAND, "doctor", "--cli-path", old)
     assert (code, "2.0.77" in out, "claude update" in err) == (1, True, True)
+    junk = executable(tmp_path / "junk", "junk")
+    code, _, err = await run_python(model, *COMMAND, "doctor", "--cli-path", junk)
+    assert (code, "cannot be run" in err, "Traceback" in err) == (1, True, False)

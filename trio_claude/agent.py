@@ -14,6 +14,7 @@ from typing import Protocol, Self, TypeAlias, runtime_checkable
 
 import trio
 
+from ._errors import OptionsError
 from ._options.options import Options
 from ._protocol.blocks import TextBlock
 from ._protocol.control import check_prompt
@@ -121,11 +122,12 @@ class ClaudeAgent:
 
 def _with_system(options: Options, system: str) -> Options:
     options = options.replace(include_partial_messages=False)  # only whole blocks are reported
-    fits = len(system.encode(errors="replace")) <= _ARGUMENT_BYTES
-    if options.append_system_prompt or not fits or "\0" in system:
-        appended = "\n\n".join(filter(None, (options.append_system_prompt, system)))
-        return options.replace(append_system_prompt=appended)
-    return options.replace(extra_args={**options.extra_args, "append-system-prompt": system})
+    if not options.append_system_prompt and len(system.encode(errors="replace")) <= _ARGUMENT_BYTES:
+        with suppress(OptionsError):  # raised for text that an argument cannot hold
+            flags = {**options.extra_args, "append-system-prompt": system}
+            return options.replace(extra_args=flags)
+    appended = "\n\n".join(filter(None, (options.append_system_prompt, system)))
+    return options.replace(append_system_prompt=appended)
 
 
 class _Reader(Iterator[StreamEvent]):

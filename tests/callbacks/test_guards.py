@@ -95,6 +95,19 @@ async def test_rule_updates_spare_the_next_question(model):
     assert "addRules" in [suggestion.type for suggestion in asked.suggestions]
 
 
+async def test_the_clis_own_suggestions_can_be_accepted(model):
+    model.add(bash("touch one"), bash("mkdir two"))
+    seen = []
+
+    async def gate(request):
+        seen.append(request)
+        return tc.Allow(updated_permissions=request.suggestions)
+
+    await tc.ask("Go.", model.options(can_use_tool=gate))
+    assert ("setMode" in [update.type for update in seen[0].suggestions], len(seen)) == (True, 1)
+    assert (model.cwd / "two").is_dir()
+
+
 async def test_only_a_pre_tool_use_hook_sees_every_call(model):
     (model.cwd / "notes").write_text("hi")
     calls = [ToolCall("Read", {"file_path": str(model.cwd / "notes")}), bash("ls")]
@@ -171,9 +184,10 @@ async def fail(request):
 
 async def test_a_callbacks_error_outranks_a_result(autojump_clock):
     fake = FakeCLI([[asking(), Emit(RESULT), Delay(1)]])
-    with pytest.raises(ZeroDivisionError):
-        async with tc.open_session(fake.options(can_use_tool=fail)) as session:
-            pytest.fail(f"It answered {await session.ask('Go.')}")
+    for _ in range(30):  # trio shuffles the callback's task and the reader's
+        with pytest.raises(ZeroDivisionError):
+            async with tc.open_session(fake.options(can_use_tool=fail)) as session:
+                pytest.fail(f"It answered {await session.ask('Go.')}")
 
 
 async def test_under_connect_the_error_comes_out_of_the_nursery():
@@ -214,12 +228,21 @@ async def test_a_callback_may_close_its_session():
     async def gate(request):
         await session.aclose()
 
-    with pytest.raises(tc.SessionClosedError):
-        async with tc.open_session(FakeCLI([TOUCH]).options(can_use_tool=gate)) as session:
-            await session.ask("Go.")
+    for _ in range(10):
+        with pytest.raises(tc.SessionClosedError):
+            async with tc.open_session(FakeCLI([TOUCH]).options(can_use_tool=gate)) as session:
+                await session.ask("Go.")
 
 
 async def test_an_unknown_request_is_refused_and_breaks_nothing(autojump_clock):
     fake = FakeCLI([[asking("from_the_future"), Delay(1), "fine"]])
     assert (await tc.ask("Go.", fake.options())).text == "fine"
     assert fake.received[-1]["response"]["subtype"] == "error"
+
+
+async def test_any_exception_from_a_callback_comes_out_bare():
+    async def gate(request):
+        raise SystemExit(3)
+
+    with pytest.raises(SystemExit):
+        await tc.ask("Go.", FakeCLI([TOUCH]).options(can_use_tool=gate))

@@ -220,6 +220,7 @@ async def test_a_server_that_failed_is_visible(model, caplog):
         [status] = await session.mcp_status()
     assert [(server.name, server.status) for server in init.mcp_servers] == [("broken", "failed")]
     assert (status.status, bool(status.error)) == ("failed", True)
+    assert "'broken' failed" in caplog.text
 
 
 @pytest.mark.parametrize("answered", [True, False])

@@ -10,6 +10,7 @@ from openresponses_types import types as spec
 import trio_claude as tc
 from tests.support import ASSISTANT, FOREVER, RECORDINGS, RESULT, bash, decode, recording
 from trio_claude import events as ev
+from trio_claude.events._text import TextPicker
 from trio_claude.testing import Crash, FakeCLI, HttpError, Thinking
 
 SPEC = {
@@ -218,3 +219,19 @@ async def test_events_refuse_a_turn_that_was_read_another_way():
         await anext(turn)
         with pytest.raises(RuntimeError, match="already been read"):
             turn.events()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("tool_loop", "Let me check.It is there."),
+        ("tool_loop_whole", "Let me check.It is there."),
+        ("retried_without_streaming", "Lost wordsKept words"),
+        ("subagent", "Outer text."),
+        ("lone_surrogate", "half \ufffd whole \U0001f600"),
+        ("structured_output", '{"output_value":[1,2]}'),
+        ("api_error", ""),
+    ],
+)
+def test_text_stream_takes_each_piece_of_the_main_agents_text_once(name, text):
+    assert "".join(map(TextPicker().pick, recording(name))) == text

@@ -89,6 +89,7 @@ def test_every_field_has_a_check():
         ({"max_budget_usd": math.inf}, "max_budget_usd"),
         ({"model": ""}, "model"),
         ({"model": "a\0b"}, "NUL"),
+        ({"env": {"A": "\ud83d"}}, "lone surrogate"),
         ({"inherit_env": "no"}, "True or False"),
         ({"env": {"PORT": 80}}, r"env\['PORT'\] must be a str"),
         ({"env": {"A=B": "c"}}, "holds '='"),

@@ -15,6 +15,7 @@ import msgspec
 import trio
 
 from .._errors import ToolError
+from .._groups import is_cancellation
 from .._protocol import mcp
 from .._protocol.base import present
 from .._protocol.control import ControlRequest, answer_line, refusal_line
@@ -64,7 +65,7 @@ class Dispatcher:
         self._nursery = nursery
         self._hooks = {str(position): hook for position, hook in enumerate(callbacks.hooks)}
         self.servers: dict[str, ToolServer | MountedServer] = {
-            name: MountedServer(server, nursery)
+            name: MountedServer(server, self._start_task)
             for name, server in callbacks.mcp_servers.items()
             if is_server_object(server)
         }
@@ -91,28 +92,38 @@ class Dispatcher:
         # Registered now, not in the task: the withdrawal may be in the same read.
         scope = trio.CancelScope()
         self._running.update(dict.fromkeys(keys, scope))
-        self._nursery.start_soon(self._run, frame, job, scope, keys)
+        self._start_task(partial(self._answer, frame, job, scope, keys))
 
     def withdraw(self, key: object) -> None:
         if scope := self._running.get(key):
             scope.cancel()
 
-    async def _run(
+    def withdraw_all(self) -> None:
+        for scope in self._running.values():
+            scope.cancel()
+
+    def _start_task(self, work: Callable[[], Awaitable[None]]) -> None:
+        async def loudly() -> None:
+            try:
+                await work()
+            except BaseException as error:
+                if not is_cancellation(error):
+                    self._host.callback_failed(error)
+                raise
+
+        self._nursery.start_soon(loudly, name="trio_claude callback")
+
+    async def _answer(
         self, frame: ControlRequest, job: _Job, scope: trio.CancelScope, keys: list[object]
     ) -> None:
-        try:
-            with scope:
-                await trio.lowlevel.checkpoint_if_cancelled()
-                self._host.write(answer_line(frame.request_id, await job()))
-        except Exception as error:
-            self._host.callback_failed(error)
-            raise
-        finally:
-            for key in keys:
-                self._running.pop(key, None)
-        if scope.cancelled_caught and (message := frame.request.get("message")) and len(keys) > 1:
+        with scope:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            self._host.write(answer_line(frame.request_id, await job()))
+        for key in keys:
+            self._running.pop(key, None)
+        if scope.cancelled_caught and len(keys) > 1:
             # The CLI withdrew the MCP call, but still holds open the request that carried it.
-            refusal = mcp.rpc_error(message, mcp.REQUEST_CANCELLED, "Cancelled.")
+            refusal = mcp.rpc_error(frame.request["message"], mcp.REQUEST_CANCELLED, "Cancelled.")
             self._host.write(answer_line(frame.request_id, {"mcp_response": refusal}))
 
     def _job_for(self, request: dict[str, Any]) -> _Job:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Protocol
 
 import trio
@@ -23,10 +25,12 @@ def is_server_object(value: object) -> bool:
 class MountedServer:
     """Relays the CLI's MCP messages to a server object, and its answers back."""
 
-    def __init__(self, server: McpServerObject, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, server: McpServerObject, start_task: Callable[[Callable[[], Awaitable[None]]], None]
+    ) -> None:
         # An MCPServer has no public way to serve a pair of streams.
         self._server: Any = getattr(server, "_lowlevel_server", server)
-        self._nursery = nursery
+        self._start_task = start_task
         self._connection = trio.CancelScope()
         self._inbox: Any = None
         self._waiting: dict[object, trio.MemorySendChannel[mcp.Rpc]] = {}
@@ -50,7 +54,7 @@ class MountedServer:
         self._connection.cancel()
         self._connection = trio.CancelScope()
         self._inbox, incoming = anyio.create_memory_object_stream[Any](math.inf)
-        self._nursery.start_soon(self._serve, self._connection, self._inbox, incoming)
+        self._start_task(partial(self._serve, self._connection, self._inbox, incoming))
 
     def _tell(self, message: mcp.Rpc) -> None:
         from mcp.shared.message import SessionMessage

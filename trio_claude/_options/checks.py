@@ -9,6 +9,7 @@ import difflib
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NoReturn, TypeAlias
 
 import msgspec
@@ -82,9 +83,10 @@ flag = instance(bool, "True or False")
 
 def argument(name: str, value: Any) -> str:
     """Text that the operating system can put in argv or the environment."""
-    if "\0" in text(name, value):
-        raise OptionsError(f"{name} holds a NUL character, which cannot be passed to a process.")
-    return str(value)
+    with suppress(UnicodeEncodeError):
+        if b"\0" not in os.fsencode(text(name, value)):
+            return str.__str__(value)  # for a str enum, its value
+    raise OptionsError(f"{name} holds a NUL or a lone surrogate, which no process can be given.")
 
 
 def word(name: str, value: Any) -> str:

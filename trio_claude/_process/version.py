@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 
 import trio
 
-from .._errors import CLIVersionError
+from .._errors import ClaudeError, CLIVersionError
+from .._groups import lone_error
 from .._options.options import Options
 from .child import Child, spawn
 from .launch import prepare
@@ -35,20 +36,22 @@ async def ask_version(options: Options) -> str | None:
     """Run `claude --version`. If cancelled, this waits until that process is gone."""
     child = spawn(options, dataclasses.replace(prepare(options), args=["--version"], files={}))
     output = b""
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(_supervise, child)
-        try:
-            child.close_stdin()
-            with trio.move_on_after(min(options.startup_timeout, 10)):
-                while len(output) < 1000 and (data := await child.read_stdout()):
-                    output += data
-        finally:
-            child.stop()
+    with lone_error():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_supervise, child)
+            try:
+                child.close_stdin()
+                with trio.move_on_after(min(options.startup_timeout, 10)):
+                    while len(output) < 1000 and (data := await child.read_stdout()):
+                        output += data
+            finally:
+                child.stop()
     match = _VERSION.search(output.decode(errors="replace"))
     return match[0] if match else None
 
 
 @trio.lowlevel.enable_ki_protection
 async def _supervise(child: Child) -> None:
-    with trio.CancelScope(shield=True), closing(child):  # bounded by `stop`
+    # Bounded by `stop`. A CLI that cannot run has no version, and a session's start says why.
+    with trio.CancelScope(shield=True), closing(child), suppress(ClaudeError):
         await child.supervise()

@@ -11,6 +11,7 @@ import trio
 
 from .._callbacks.dispatcher import Dispatcher
 from .._errors import ClaudeError, ControlError
+from .._groups import lone_error
 from .._options.options import Options
 from .._process.actor import Actor
 from .._process.child import spawn
@@ -28,11 +29,12 @@ from .._protocol.frames import Frame
 from .._protocol.messages import Message, PartialMessage
 from .._protocol.requests import INTERRUPT, Request
 from .._protocol.result import ResultMessage
-from .._protocol.system import SessionStateMessage
+from .._protocol.system import InitMessage, SessionStateMessage
 from . import trace
 from .ending import Ending, closed
-from .groups import lone_error
 from .router import Router
+
+_ROUTED_ALONE = (ResultMessage, SessionStateMessage, InitMessage)
 
 
 class _OpenRequest:
@@ -54,6 +56,7 @@ class Connection:
         self.ending = Ending()
         self.finished = trio.Event()  # no task is left
         self._requests: dict[str, _OpenRequest] = {}
+        self._failed_servers: set[str] = set()
         self._request_ids = map("req-{}".format, itertools.count(1))
 
     @trio.lowlevel.enable_ki_protection
@@ -100,6 +103,7 @@ class Connection:
         """Start ending the session, without waiting. `None`: the CLI left by itself."""
         self.ending.note(cause)
         self.actor.stop()
+        self.dispatcher.withdraw_all()
 
     def callback_failed(self, error: BaseException, /) -> None:
         self.ending.callback_error = self.ending.callback_error or error
@@ -164,8 +168,7 @@ class Connection:
         batch: list[Message] = []
         for frame in frames:
             if type(frame) is PartialMessage or (
-                isinstance(frame, Envelope)
-                and not isinstance(frame, ResultMessage | SessionStateMessage)
+                isinstance(frame, Envelope) and not isinstance(frame, _ROUTED_ALONE)
             ):
                 batch.append(frame)
             else:
@@ -180,6 +183,9 @@ class Connection:
                 self.router.on_result(frame)
             case Lifecycle():
                 self.router.on_lifecycle(frame)
+            case InitMessage():
+                self._warn_of_failed_servers(frame)
+                self.router.deliver([frame])
             case SessionStateMessage():
                 self.router.on_state(frame)
             case ControlResponse(reply):  # a late or repeated reply finds nobody
@@ -190,3 +196,10 @@ class Connection:
                 self.dispatcher.start(frame)
             case ControlCancel(request_id):
                 self.dispatcher.withdraw(request_id)
+
+    def _warn_of_failed_servers(self, init: InitMessage) -> None:
+        """The CLI carries on without them, and a caller of `ask` never sees this message."""
+        failed = {server.name for server in init.mcp_servers if server.status == "failed"}
+        for name in sorted(failed - self._failed_servers):
+            trace.log.warning("The MCP server %r failed; Session.mcp_status() says why.", name)
+        self._failed_servers = failed

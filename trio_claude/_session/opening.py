@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from .._groups import lone_error
 from .._options.options import Options
 from .._protocol.control import PromptInput
 from .._protocol.result import ResultMessage
 from .connection import Connection
-from .groups import lone_error
 from .handshake import shake_hands
 from .session import Session
 from .turn import Turn

@@ -10,11 +10,11 @@ from typing import Literal, overload
 import trio
 
 from .._errors import ClaudeError, OptionsError, SessionClosedError, TurnTimeoutError
+from .._groups import lone_error
 from .._options import checks
 from .._options.options import Options
 from .._protocol.control import PromptInput, check_prompt
 from .._protocol.result import ResultMessage
-from .groups import lone_error
 from .opening import checked
 from .session import Session
 from .slots import Slots

@@ -12,9 +12,9 @@ import os
 import trio
 
 from .._errors import ControlError, ProcessError, SessionClosedError
+from .._groups import lone_error
 from .._options.options import Options
 from .ending import closed
-from .groups import lone_error
 from .opening import connect
 from .session import Session
 

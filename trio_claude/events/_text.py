@@ -16,7 +16,7 @@ class TextPicker:
 
     def __init__(self) -> None:
         self._reply_id: str | None = None
-        self._unconfirmed: list[str] = []  # deltas that no whole block has yet repeated
+        self._unconfirmed = 0  # characters of deltas that no whole block has yet repeated
         self._silent = True
 
     def pick(self, message: Message) -> str:
@@ -28,9 +28,9 @@ class TextPicker:
                 pass
             elif type(event) is ContentBlockDelta and type(event.delta) is TextDelta:
                 text = event.delta.text
-                self._unconfirmed.append(text)
+                self._unconfirmed += len(text)
             elif type(event) is MessageStart:
-                self._reply_id, self._unconfirmed = event.message_id, []
+                self._reply_id, self._unconfirmed = event.message_id, 0
         elif type(message) is AssistantMessage:
             if not (message.parent_tool_use_id or message.error) and (whole := message.text):
                 text = self._unstreamed(whole, message.message_id)
@@ -41,6 +41,6 @@ class TextPicker:
         return text
 
     def _unstreamed(self, whole: str, reply_id: str | None) -> str:
-        streamed = "".join(self._unconfirmed) if same_reply(self._reply_id, reply_id) else ""
-        self._unconfirmed = [streamed[len(whole) :]]
-        return whole[len(streamed) :]
+        streamed = self._unconfirmed if same_reply(self._reply_id, reply_id) else 0
+        self._unconfirmed = max(streamed - len(whole), 0)
+        return whole[streamed:]

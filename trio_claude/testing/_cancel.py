@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 import trio
 
 from .._callbacks.calling import runs_under
-from .._session.groups import lone_error
+from .._groups import lone_error
 from ._leaks import assert_no_leaks
 
 _TRIO = os.path.dirname(trio.__file__) + os.sep

@@ -30,7 +30,7 @@ class assert_no_leaks:
     whole process. On Linux that is a subreaper meanwhile, so escaped daemons are found too.
     """
 
-    def __init__(self, *, grace: float = 0.25) -> None:
+    def __init__(self, *, grace: float = 1.0) -> None:
         self._grace = grace
 
     def __enter__(self) -> None:

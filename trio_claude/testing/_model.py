@@ -14,9 +14,9 @@ from typing import Any, TypeAlias
 
 import trio
 
+from .._groups import lone_error
 from .._options.options import Options
 from .._process.discovery import PATH_VARIABLE, bundled_cli
-from .._session.groups import lone_error
 from ._model_server import ModelRequest, ModelServer
 from ._script import HttpError, Reply, Step, replies_of, steps_of
 

@@ -13,7 +13,7 @@ def lone_error() -> Iterator[None]:
         yield
     except BaseExceptionGroup as group:
         # Dropping a Cancelled is safe: the next checkpoint raises another.
-        errors = [error for error in group.exceptions if not _is_cancellation(error)]
+        errors = [error for error in group.exceptions if not is_cancellation(error)]
         if len(errors) > 1:
             raise
         error = (errors or group.exceptions)[0]
@@ -24,7 +24,7 @@ def lone_error() -> Iterator[None]:
             error.__context__ = context  # `raise` has just set it to the group
 
 
-def _is_cancellation(error: BaseException) -> bool:
+def is_cancellation(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
-        return all(map(_is_cancellation, error.exceptions))
+        return all(map(is_cancellation, error.exceptions))
     return isinstance(error, trio.Cancelled)
