@@ -1,0 +1,108 @@
+"""`make soak`: random cancellations by the thousand. Fails on a leak, a wrong answer or growth."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import trio
+import trio.testing
+
+import trio_claude as tc
+from trio_claude.testing import (
+    Echo,
+    FakeCLI,
+    Reply,
+    Text,
+    Thinking,
+    ToolCall,
+    assert_no_leaks,
+    open_scripted_model,
+)
+
+from .clients import scrub_environment
+from .growth import memory
+from .measure import Row, table
+
+_SLOW: Reply = [Thinking("a b c", delay=0.01), Text("d e f", delay=0.01), Echo()]
+_TURNS = 8
+
+
+async def _session(
+    options: tc.Options, chance: random.Random, turn: float, life: float
+) -> Counter[str]:
+    """Each turn is cancelled within `turn` seconds, and the session within `life`."""
+    tally = Counter[str]()
+    with trio.move_on_after(chance.uniform(0, life)) as whole:
+        async with tc.open_session(options) as session:
+            for _ in range(_TURNS):
+                prompt = f"prompt-{chance.getrandbits(48)}"
+                with trio.move_on_after(chance.uniform(0, turn)) as scope:
+                    answer = (await session.ask(prompt)).text
+                    if not answer.endswith(prompt):
+                        raise AssertionError(f"Asked {prompt}, and got the answer {answer}.")
+                    tally["answers"] += 1
+                tally["cancels"] += scope.cancelled_caught
+    tally["cancels"] += whole.cancelled_caught
+    return tally
+
+
+async def _soak(
+    name: str, goal: int, options: Callable[[], tc.Options], turn: float, life: float, seed: int
+) -> list[Row]:
+    chance, tally, began = random.Random(seed), Counter[str](), time.perf_counter()
+    warm = None
+    while tally["cancels"] < goal:
+        async with assert_no_leaks(grace=2):
+            tally += await _session(options(), chance, turn, life)
+        if warm is None and tally["cancels"] >= goal / 5:
+            gc.collect()
+            warm = memory("VmRSS")
+    gc.collect()
+    grown = (memory("VmRSS") - (warm or 0)) / 1e6
+    note = f"no leak; {tally['answers']:,} answers, all right; {time.perf_counter() - began:.0f} s"
+    return [
+        Row(f"Cancellations, {name}", tally["cancels"], "", at_least=goal, note=note),
+        Row(f"Memory growth after the first fifth, {name}", round(grown, 1), "MB", at_most=2),
+    ]
+
+
+async def _real(goal: int, seed: int) -> list[Row]:
+    def reply(request: object) -> Reply:
+        model.requests.clear()  # or the model's own record would be the growth
+        return chance.choice([_SLOW, _SLOW, ToolCall("Bash", {"command": "sleep 0.05"})])
+
+    chance = random.Random(seed)
+    async with open_scripted_model(then=reply) as model:
+        return await _soak("real CLI", goal, model.options, 0.4, 3, seed)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--scale", type=float, default=1, help="run this share of the soak")
+    args = parser.parse_args()
+    scrub_environment()
+    in_memory, children, real = (int(count * args.scale) for count in (10_000, 1000, 100))
+    rows = trio.run(
+        lambda: _soak(
+            "in memory", in_memory, lambda: FakeCLI(then=_SLOW).options(), 0.1, 0.6, args.seed
+        ),
+        clock=trio.testing.MockClock(autojump_threshold=0),
+    )
+    with tempfile.TemporaryDirectory() as directory:
+        options = FakeCLI(then=_SLOW).child_options(directory)
+        rows += trio.run(_soak, "fake children", children, lambda: options, 0.1, 0.9, args.seed)
+    rows += trio.run(_real, real, args.seed)
+    print(table(rows))
+    sys.exit(any(row.missed for row in rows))
+
+
+if __name__ == "__main__":
+    main()
