@@ -1,0 +1,159 @@
+"""Each program in docs/examples, run as a user would run it, on the real CLI."""
+
+import json
+import os
+import re
+import signal
+from contextlib import asynccontextmanager, suppress
+
+import openai
+import trio
+
+from tests.support import (
+    FOREVER,
+    ROOT,
+    bash,
+    environment_for,
+    exists,
+    python,
+    read_until,
+    run_python,
+    until,
+)
+from trio_claude import ask
+from trio_claude._process.keeper import processes
+from trio_claude.testing import HttpError, StructuredOutput, Thinking, ToolCall, open_scripted_model
+
+EXAMPLES = ROOT / "docs" / "examples"
+
+
+def test_every_example_is_tested_here():
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {
+        "review_bot",
+        "sse_server",
+        "dask_batch",
+    }
+
+
+async def test_review_bot():
+    def reply(request):
+        file = re.search(r"Review (\S+)", json.dumps(request.body["messages"]))[1]
+        if file == "prose.py":
+            return "Looks fine."
+        if not request.tool_results:
+            return [ToolCall("mcp__python__house_rules"), bash("touch changed")]
+        assert "No bare except." in str(request.tool_results)
+        assert "changes nothing" in str(request.tool_results)
+        if file == "slow.py":
+            return [FOREVER]
+        return StructuredOutput([{"line": 3, "problem": "Bare except."}])
+
+    async with open_scripted_model(then=reply) as model:
+        program = "import review_bot, sys, trio; trio.run(review_bot.main, sys.argv[1:], 2, 8)"
+        files = ("slow.py", "a.py", "prose.py", "b.py")
+        code, out, err = await run_python(model, "-c", program, *files, PYTHONPATH=str(EXAMPLES))
+        assert (code, err, list(model.cwd.iterdir())) == (0, "", [])
+        answered = len(model.requests) - 1
+        one_reply = (await ask("Review prose.py", model.options())).cost_usd
+    *lines, total = out.splitlines()
+    assert {
+        "a.py:3: Bare except.",
+        "b.py:3: Bare except.",
+        "slow.py: not reviewed: timed out",
+    } < set(lines)
+    assert "prose.py: not reviewed: The turn gave no structured output" in out
+    # The timed-out file's first reply is in it; how much of its second depends on the CLI.
+    assert answered - 0.05 <= float(total.partition("$")[2]) / one_reply < answered + 0.9
+
+
+@asynccontextmanager
+async def sse_server(model):
+    async with python(
+        EXAMPLES / "sse_server.py", 0, cwd=model.cwd, env=environment_for(model)
+    ) as server:
+        banner = await read_until(server.stderr, b"CTRL")
+        url = re.search(rb"http://127\.0\.0\.1:\d+", banner)[0].decode()
+        http = openai.DefaultHttpxClient(trust_env=False)
+        with openai.OpenAI(
+            base_url=f"{url}/v1", api_key="none", max_retries=0, http_client=http
+        ) as client:
+            yield client, http, url
+        server.send_signal(signal.SIGINT)
+        await server.wait()
+
+
+async def test_sse_server_with_the_openai_client(model):
+    tricky = "Done.\n\ndata: <b>not markup</b>"
+    model.add([Thinking("Let me look."), bash("echo hi")], tricky, ["Rambling", FOREVER])
+
+    def converse(client, http, url):
+        with client.responses.stream(model="claude", input="Go.") as stream:
+            events = list(stream)
+            final = stream.get_final_response()
+        thought = [e for e in events if e.type == "response.reasoning_text.delta"]
+        assert {type(e).__name__ for e in thought} == {"ResponseReasoningTextDeltaEvent"}
+        assert "".join(e.delta for e in thought) == "Let me look."
+        assert "".join(e.delta for e in events if e.type == "response.output_text.delta") == tricky
+        assert (final.output_text, final.usage.total_tokens) == (tricky, 300)
+
+        with client.responses.stream(model="claude", input="Ramble.") as stream:
+            next(event for event in stream if event.type == "response.output_text.delta")
+        assert client.responses.create(model="claude", input="next").output_text == "next"
+
+        model.add(HttpError(400))
+        failed = http.post(f"{url}/responses", json={"input": "Fail.", "stream": True})
+        assert failed.text.split("\n\n")[-2].startswith("event: response.failed\n")
+        assert "innerHTML" not in http.get(url).text
+        assert http.post(f"{url}/responses", json={"input": " "}).status_code == 400
+        assert http.post(f"{url}/responses", content='{"input": "x"}').status_code == 415
+        assert http.get(url, headers={"host": "other.example"}).status_code == 403
+
+    async with sse_server(model) as ends:
+        await trio.to_thread.run_sync(converse, *ends)
+
+
+def descendants(root):
+    table, found = processes(), [root]
+    for parent in found:
+        found += [pid for pid, (_, its_parent) in table.items() if its_parent == parent]
+    return found[1:]
+
+
+async def test_dask_batch_survives_a_killed_worker():
+    stuck = trio.Event()
+
+    def reply(request):
+        if request.prompt == "bad":
+            return HttpError(400, "Refused")
+        if request.prompt == "victim" and not stuck.is_set():
+            stuck.set()
+            return ["Working", FOREVER]
+        return request.prompt.upper()
+
+    def clis():
+        return {pid for pid in descendants(batch.pid) if executable_of(pid) == cli}
+
+    async with open_scripted_model(then=reply) as model:
+        (model.cwd / "prompts").write_text("one\nvictim\n\nbad\nfour\n")
+        env = environment_for(model)
+        cli = os.path.realpath(env["TRIO_CLAUDE_CLI_PATH"])  # noqa: ASYNC240
+        async with python(EXAMPLES / "dask_batch.py", "prompts", cwd=model.cwd, env=env) as batch:
+            await stuck.wait()
+            # Every other CLI comes and goes. The stuck one is in every sighting.
+            candidates = clis()
+            await until(lambda: candidates.intersection_update(clis()) or len(candidates) == 1)
+            [victim] = candidates
+            table = processes()
+            os.kill(table[table[victim][1]][1], signal.SIGKILL)  # its keeper's parent, the worker
+            out = b"".join([chunk async for chunk in batch.stdout]).decode()
+            assert await batch.wait() == 0
+            assert b"4/4" in b"".join([chunk async for chunk in batch.stderr])
+        await until(lambda: not exists(victim))
+    lines = out.splitlines()
+    assert (lines[:2], lines[-1]) == (["ONE", "VICTIM"], "FOUR")
+    assert re.match("failed: .*Refused", lines[2])
+
+
+def executable_of(pid):
+    with suppress(OSError):
+        return os.readlink(f"/proc/{pid}/exe")
