@@ -78,6 +78,14 @@ async def test_a_crash_ends_messages_after_what_was_received(run_fake):
     assert last.text == "Hello"
 
 
+async def test_send_raises_if_the_cli_dies_before_taking_the_prompt(autojump_clock):
+    fake = FakeCLI([[StopReading(), Delay(1), Crash()]])
+    async with tc.open_session(fake.options(), prompt="Taken.") as session:
+        await trio.sleep(0.5)
+        with pytest.raises(tc.ProcessError):
+            await session.send("Never taken.")
+
+
 async def test_waiting_tasks_all_hear_of_a_crash(autojump_clock):
     told = []
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import os
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from typing import BinaryIO, Protocol
@@ -19,6 +19,8 @@ from .child import Child
 from .process import Exit
 from .stderr import StderrLog
 
+_FRAMES_PER_STEP = 200
+
 
 class Sink(Protocol):
     """Where frames go. It calls `Actor.wake` when `is_full` or `reply_due` may have changed."""
@@ -30,6 +32,15 @@ class Sink(Protocol):
     def callback_failed(self, error: BaseException, /) -> None: ...
 
 
+class Outgoing:
+    """A line for the CLI. `settled` is set once it is `written`, or never will be."""
+
+    def __init__(self, line: bytes) -> None:
+        self.line = line
+        self.written = False
+        self.settled = trio.Event()
+
+
 class Actor:
     """Pumps stdout into a sink, writes whole lines to stdin, and drains stderr."""
 
@@ -39,7 +50,8 @@ class Actor:
         self._child = child
         self._options = options
         self._sink = sink
-        self._outbox, self._unwritten = trio.open_memory_channel[tuple[bytes, trio.Event]](math.inf)
+        self._outbox: deque[Outgoing] = deque()
+        self._idle_writer = trio.lowlevel.ParkingLot()
         self._writing = trio.CancelScope()
         self._paused = trio.lowlevel.ParkingLot()
         self._fault: BaseException | None = None
@@ -49,14 +61,14 @@ class Actor:
     def stopping(self) -> bool:
         return self._writing.cancel_called
 
-    def write(self, line: bytes) -> trio.Event:
-        """Queue a line. The event is set once it is written, or never will be."""
-        done = trio.Event()
+    def write(self, line: bytes) -> Outgoing:
+        outgoing = Outgoing(line)
         if self.stopping:
-            done.set()
+            outgoing.settled.set()
         else:
-            self._outbox.send_nowait((line, done))
-        return done
+            self._outbox.append(outgoing)
+            self._idle_writer.unpark_all()
+        return outgoing
 
     def wake(self) -> None:
         if self._paused:
@@ -123,6 +135,10 @@ class Actor:
                 decoder.feed(data, frames)
             finally:
                 sink.accept(frames)
+            # A reader gets one time slice to each of our steps. Without these extra ones a burst
+            # would pile up to the limit, however quick the reader.
+            for _ in range(len(frames) // _FRAMES_PER_STEP):
+                await trio.lowlevel.checkpoint()
             if sink.is_full():
                 await self._wait_for_room(len(data))
             else:
@@ -153,16 +169,16 @@ class Actor:
     async def _write_lines(self) -> None:
         """The only writer, so that a cancelled caller never leaves half a line."""
         with self._writing, suppress(trio.BrokenResourceError):
-            async for line, done in self._unwritten:
-                try:
-                    await self._child.write(line)
-                finally:
-                    done.set()
+            while True:
+                while not self._outbox:
+                    await self._idle_writer.park()
+                await self._child.write(self._outbox[0].line)
+                self._outbox[0].written = True
+                self._outbox.popleft().settled.set()
         self._sink.stop(None)
         self._child.close_stdin()
-        self._outbox.close()
-        async for _, done in self._unwritten:
-            done.set()
+        while self._outbox:
+            self._outbox.popleft().settled.set()
 
     async def _drain_stderr(self) -> None:
         callback = self._options.stderr

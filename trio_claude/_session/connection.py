@@ -13,7 +13,7 @@ from .._callbacks.dispatcher import Dispatcher
 from .._errors import ClaudeError, ControlError
 from .._groups import lone_error
 from .._options.options import Options
-from .._process.actor import Actor
+from .._process.actor import Actor, Outgoing
 from .._process.child import spawn
 from .._process.launch import prepare
 from .._protocol.control import (
@@ -102,8 +102,9 @@ class Connection:
     def stop(self, cause: ClaudeError | None) -> None:
         """Start ending the session, without waiting. `None`: the CLI left by itself."""
         self.ending.note(cause)
-        self.actor.stop()
-        self.dispatcher.withdraw_all()
+        if not self.actor.stopping:
+            self.actor.stop()
+            self.dispatcher.withdraw_all()
 
     def callback_failed(self, error: BaseException, /) -> None:
         self.ending.callback_error = self.ending.callback_error or error
@@ -117,7 +118,7 @@ class Connection:
         if self.ending.begun.is_set():
             await self.ending.raise_error()
 
-    def write(self, line: bytes, /) -> trio.Event:
+    def write(self, line: bytes, /) -> Outgoing:
         if trace.log.isEnabledFor(logging.DEBUG):
             trace.sent(self.child.pid, line)
         return self.actor.write(line)

@@ -67,11 +67,14 @@ class Mailbox:
 
     def pace(self) -> Awaitable[None]:
         """The checkpoint for one step of reading: always for cancellation, at times a full one."""
-        now = perf_counter()
-        if now < self._slice_end:
+        if perf_counter() < self._slice_end:
             return checkpoint_if_cancelled()  # noqa: ASYNC105 (saves a coroutine per message)
-        self._slice_end = now + _TIME_SLICE
-        return checkpoint()  # noqa: ASYNC105
+        return self._next_slice()
+
+    async def _next_slice(self) -> None:
+        await checkpoint()
+        # Timed from here, or a busy neighbour would use up the slice and leave one message to it.
+        self._slice_end = perf_counter() + _TIME_SLICE
 
     async def receive(self, at_end: Callable[[], Awaitable[T]]) -> Message | T:
         """Return the next message, or else what `at_end` does. If cancelled, it has taken none."""

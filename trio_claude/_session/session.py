@@ -107,8 +107,9 @@ class Session(Controls, trio.abc.AsyncResource):
         line = prompt_line(prompt_id, prompt, expand=expand)
         await self._connection.check_open()
         self._router.note_sent(prompt_id)
-        await self._connection.write(line).wait()
-        if self._connection.ending.begun.is_set() and self._router.busy:
+        outgoing = self._connection.write(line)
+        await outgoing.settled.wait()
+        if not outgoing.written:
             await self._connection.ending.raise_error()
 
     def messages(self) -> AsyncIterator[Message]:
