@@ -57,19 +57,19 @@ async def with_pool(options):
 
 @pytest.mark.parametrize("scenario", [with_open_session, with_connect, with_query, with_pool])
 async def test_in_memory(scenario, autojump_clock):
-    assert await cancel_everywhere(lambda: scenario(FakeCLI(SCRIPT).options())) > 30
+    assert await cancel_everywhere(lambda: scenario(FakeCLI(SCRIPT).options())) > 15
 
 
 async def test_with_a_real_child_and_private_files(tmp_path, monkeypatch):
     options = FakeCLI(SCRIPT).child_options(tmp_path, settings={"model": "x"})
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    assert await cancel_everywhere(lambda: with_open_session(options)) > 30
+    assert await cancel_everywhere(lambda: with_open_session(options)) > 15
     assert not list(tmp_path.glob("trio-claude-*"))
 
 
 async def test_while_asking_for_the_version(autojump_clock):
     fake = FakeCLI(SCRIPT, control={"initialize": ControlReply({})})
-    assert await cancel_everywhere(lambda: with_query(fake.options())) > 30
+    assert await cancel_everywhere(lambda: with_query(fake.options())) > 15
 
 
 async def test_connect_cancelled_alone_leaves_its_nursery_free(autojump_clock):
@@ -80,7 +80,7 @@ async def test_connect_cancelled_alone_leaves_its_nursery_free(autojump_clock):
                     await session.ask("hi")
             assert not nursery.child_tasks
 
-    assert await cancel_everywhere(scenario, region=True) > 20
+    assert await cancel_everywhere(scenario, region=True) > 10
 
 
 async def test_a_turn_with_callbacks_leaves_the_session_usable(autojump_clock):
@@ -115,8 +115,8 @@ async def test_a_turn_with_callbacks_leaves_the_session_usable(autojump_clock):
     async def whole():
         await scenario(trio.CancelScope())
 
-    assert await cancel_everywhere(scenario, region=True) > 60
-    assert await cancel_everywhere(whole) > 100
+    assert await cancel_everywhere(scenario, region=True) > 15
+    assert await cancel_everywhere(whole) > 50
 
 
 @pytest.mark.parametrize("seed", range(10))

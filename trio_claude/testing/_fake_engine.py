@@ -1,12 +1,16 @@
-"""The fake CLI's main loop: reads stdin, answers control requests, and runs turns and faults."""
+"""The fake CLI's main loop: answers control requests, and runs turns and faults.
+
+It does no I/O. Whatever hosts it passes stdin to `feed`, and takes stdout from `wire.read`.
+"""
 
 from __future__ import annotations
 
 import io
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import msgspec
 import trio
@@ -16,7 +20,7 @@ from . import _faults as faults
 from ._api import Json
 from ._fake_tools import Tools
 from ._fake_turn import MODEL, FakeTurn
-from ._fake_wire import Console, Wire
+from ._fake_wire import Wire
 from ._script import Delay, Step
 
 
@@ -31,61 +35,80 @@ class Scenario:
 
 
 class Engine:
-    def __init__(self, scenario: Scenario, argv: Sequence[str], console: Console) -> None:
+    def __init__(
+        self,
+        scenario: Scenario,
+        argv: Sequence[str],
+        log: Callable[[str, Any], None],
+        leave_daemon: Callable[[], None],
+    ) -> None:
         self.argv = argv
-        self.wire = Wire(console)
+        self.wire = Wire()
         self.tools = Tools(self.wire, argv, scenario.tool_outputs)
         self.replies = deque(scenario.replies)
         self.queued: deque[Json] = deque()
         self.total_cost_usd = 0.0
+        self.exit_code = 0
+        self.stderr = ""
+        self.life = trio.CancelScope()
         self._scenario = scenario
-        self._console = console
-        self._life = trio.CancelScope()
-        self._reading = trio.CancelScope()
-        self._work = trio.lowlevel.ParkingLot()
+        self._log = log
+        self._leave_daemon = leave_daemon
+        self._reading = False
+        self._partial = bytearray()
+        self._changed = trio.lowlevel.ParkingLot()
         self._turn: FakeTurn | None = None
-        self._exit_code = 0
         self._stubborn = False
         self._leaving = False
 
-    async def run(self) -> int:
-        """Return the exit code."""
-        self._console.log("argv", list(self.argv))
-        with self._life:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self.wire.pump)
-                if "--version" in self.argv or "-v" in self.argv:
-                    self.wire.write(f"{self._scenario.version} (Claude Code)\n".encode())
-                    await self.exit(0)
-                for step in self._scenario.startup:
-                    await self.perform(step)
-                nursery.start_soon(self._read, nursery)
-                while self.queued or not self._leaving:
-                    if self.queued:
-                        self._turn = FakeTurn(self)
-                        await self._turn.run()
-                        self._turn = None
-                    else:
-                        await self._work.park()
-                await self.exit(0)
-        return self._exit_code
+    async def run(self) -> None:
+        self._log("argv", list(self.argv))
+        with self.life, closing(self.wire):
+            if "--version" in self.argv or "-v" in self.argv:
+                self.wire.write(f"{self._scenario.version} (Claude Code)\n".encode())
+                return
+            async with trio.open_nursery() as self._nursery:
+                await self._work()
+                self._reading = False
+                if self._nursery.child_tasks:  # replies that are still being delayed
+                    self._nursery.cancel_scope.cancel()
 
-    async def exit(self, code: int) -> NoReturn:
-        await self.wire.drain(0)
-        self._exit_code = code
-        self._life.cancel()
+    async def _work(self) -> None:
+        for step in self._scenario.startup:
+            await self.perform(step)
+        self._reading = faults.StopReading() not in self._scenario.startup
+        self._changed.unpark_all()
+        while self.queued or not self._leaving:
+            if self.queued:
+                self._turn = FakeTurn(self)
+                await self._turn.run()
+                self._turn = None
+            else:
+                await self._changed.park()
+
+    async def exit(self, code: int, stderr: str = "") -> NoReturn:
+        self._die(code, stderr)
         await trio.sleep_forever()
+
+    def _die(self, code: int, stderr: str = "") -> None:
+        self.exit_code, self.stderr, self._reading = code, stderr, False
+        self.wire.close()
+        self.life.cancel()
 
     def on_signal(self) -> None:
         """As the real CLI does on SIGINT: report the running turn as interrupted, and exit 0."""
         if self._stubborn:
             return
-        if self._turn and not self.wire.muted:
-            self.queued.clear()
+        if self.wire.muted or not (self._reading or self._turn):  # hung, or still starting
+            self._die(self.exit_code, self.stderr)
+        self.queued.clear()
+        if self._turn:
             self._turn.scope.cancel()
-            self._leaving = True
-        else:
-            self._life.cancel()
+        self.on_end_of_input()
+
+    def on_end_of_input(self) -> None:
+        self._leaving = self._leaving or not self._stubborn
+        self._changed.unpark_all()
 
     def next_reply(self) -> list[Step]:
         return self.replies.popleft() if self.replies else self._scenario.then
@@ -102,12 +125,11 @@ class Engine:
                 self.wire.muted = True
                 await trio.sleep_forever()
             case faults.Crash(code, stderr):
-                await self._console.write_error(stderr.encode())
-                await self.exit(code)
+                await self.exit(code, stderr)
             case faults.IgnoreSignals():
                 self._stubborn = True
             case faults.StopReading():
-                self._reading.cancel()
+                self._reading = False
             case faults.Dribble():
                 self.wire.dribble = step
             case faults.Emit(data):
@@ -120,45 +142,41 @@ class Engine:
                     self.wire.write(line)
                     await self.wire.drain()
             case faults.Daemon():
-                self._console.leave_daemon()
+                self._leave_daemon()
             case _:
                 raise TypeError(f"{step!r} belongs in a reply, not in `startup`.")
 
-    async def _read(self, nursery: trio.Nursery) -> None:
-        partial = bytearray()
-        with self._reading:
-            while data := await self._console.read():
-                for piece in io.BytesIO(data):
-                    partial += piece
-                    if piece.endswith(b"\n"):
-                        await self._on_line(bytes(partial), nursery)
-                        partial.clear()
-            self._leaving = self._leaving or not self._stubborn
-            self._work.unpark_all()
+    async def feed(self, data: bytes) -> None:
+        """Waits while the fake is not reading, as a write to a full pipe does."""
+        while not self._reading or self.life.cancel_called:
+            await self._changed.park()
+        for piece in io.BytesIO(data):
+            self._partial += piece
+            if piece.endswith(b"\n"):
+                line, self._partial = self._partial, bytearray()
+                try:
+                    self._on_frame(msgspec.json.decode(line, type=Json))
+                except msgspec.DecodeError as error:  # the real CLI gives up too
+                    self._die(1, f"Bad input line: {error}\n")
 
-    async def _on_line(self, line: bytes, nursery: trio.Nursery) -> None:
-        try:
-            frame = msgspec.json.decode(line, type=Json)
-        except msgspec.DecodeError as error:  # the real CLI gives up too
-            await self._console.write_error(f"Bad input line: {error}\n".encode())
-            await self.exit(1)
-        self._console.log("received", frame)
+    def _on_frame(self, frame: Json) -> None:
+        self._log("received", frame)
         if self.wire.muted:
             return
         match frame:
             case {"type": "user"}:
                 self.queued.append(frame)
                 self.lifecycle(frame, "queued")
-                self._work.unpark_all()
+                self._changed.unpark_all()
             case {"type": "control_response", "response": reply}:
                 self.wire.on_answer(reply)
             case {"type": "control_request", "request_id": request_id, "request": request}:
-                usual = self._obey(request)
-                answer = self._scenario.control.get(request["subtype"], usual)
-                if answer.delay or "sdkMcpServers" in request:
-                    nursery.start_soon(self._answer, request_id, request, answer)
+                answer = self._scenario.control.get(request["subtype"], self._obey(request))
+                servers = request.get("sdkMcpServers", ())
+                if answer.delay or servers:
+                    self._nursery.start_soon(self._answer_later, request_id, answer, servers)
                 else:
-                    await self._answer(request_id, request, answer)
+                    self._answer(request_id, answer)
 
     def _obey(self, request: Json) -> faults.ControlReply:
         match request["subtype"]:
@@ -179,8 +197,10 @@ class Engine:
             case other:
                 return faults.ControlReply(error=f"Unsupported control request subtype: {other}")
 
-    async def _answer(self, request_id: str, request: Json, reply: faults.ControlReply) -> None:
-        for server in request.get("sdkMcpServers", ()):
+    async def _answer_later(
+        self, request_id: str, reply: faults.ControlReply, servers: Sequence[str]
+    ) -> None:
+        for server in servers:
             client = {"name": "fake-cli", "version": self._scenario.version}
             await self.wire.call_mcp(
                 server,
@@ -190,8 +210,10 @@ class Engine:
                 clientInfo=client,
             )
             await self.wire.call_mcp(server, "notifications/initialized")
-        if reply.delay:
-            await trio.sleep(reply.delay)
+        await trio.sleep(reply.delay)
+        self._answer(request_id, reply)
+
+    def _answer(self, request_id: str, reply: faults.ControlReply) -> None:
         if reply.error is None:
             self.wire.write(answer_line(request_id, reply.response or {}) * reply.times)
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import uuid
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import trio
 
@@ -16,22 +16,12 @@ from ._faults import Dribble
 _BUFFER_BYTES = 64 * 1024
 
 
-class Console(Protocol):
-    """What the fake runs on: a real process's streams, or their stand-ins in memory."""
-
-    async def read(self) -> bytes: ...
-    async def write(self, data: bytes, /) -> None: ...
-    async def write_error(self, data: bytes, /) -> None: ...
-    def leave_daemon(self) -> None: ...
-    def log(self, kind: str, value: Any, /) -> None: ...
-
-
 class Wire:
-    def __init__(self, console: Console) -> None:
+    def __init__(self) -> None:
         self.session_id = str(uuid.uuid4())
         self.dribble = Dribble(_BUFFER_BYTES)
         self.muted = False
-        self._console = console
+        self._closed = False
         self._buffer = bytearray()
         self._changed = trio.lowlevel.ParkingLot()
         self._answers: dict[str, trio.MemorySendChannel[Json]] = {}
@@ -47,20 +37,25 @@ class Wire:
     def emit(self, kind: str, **fields: Any) -> None:
         self.write(to_json({"type": kind, "session_id": self.session_id, **fields}) + b"\n")
 
-    async def drain(self, down_to: int = _BUFFER_BYTES) -> None:
-        while len(self._buffer) > down_to:
+    async def drain(self) -> None:
+        while len(self._buffer) > _BUFFER_BYTES:
             await self._changed.park()
 
-    async def pump(self) -> None:
-        while True:
-            while not self._buffer:
-                await self._changed.park()
-            piece = bytes(self._buffer[: self.dribble.size])
-            await self._console.write(piece)
-            del self._buffer[: len(piece)]
+    def close(self) -> None:
+        self._closed = self.muted = True
+        self._changed.unpark_all()
+
+    async def read(self) -> bytes:
+        """The host's side: the next piece of output, or `b""` at the end."""
+        while not (self._buffer or self._closed):
+            await self._changed.park()
+        if self.dribble.delay:
+            await trio.sleep(self.dribble.delay)
+        piece = bytes(self._buffer[: self.dribble.size])
+        del self._buffer[: len(piece)]
+        if self._changed:
             self._changed.unpark_all()
-            if self.dribble.delay:
-                await trio.sleep(self.dribble.delay)
+        return piece
 
     def tell(self, subtype: str, fields: Mapping[str, Any]) -> str:
         request_id = f"fake-{next(self._numbers)}"
