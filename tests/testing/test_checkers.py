@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 import trio
+import trio.testing
 
 from trio_claude.testing import _leaks, assert_no_leaks, cancel_everywhere
 
@@ -45,6 +46,13 @@ async def test_a_task_is_a_leak(nursery):
     with pytest.raises(AssertionError, match="task lingerer"):
         async with assert_no_leaks():
             nursery.start_soon(trio.sleep_forever, name="lingerer")
+
+
+async def test_a_scripted_models_end_of_a_connection_is_no_leak(model):
+    async with assert_no_leaks(grace=0):
+        port = int(model.url.rpartition(":")[2])
+        await (await trio.open_tcp_stream("127.0.0.1", port)).aclose()
+        await trio.testing.wait_all_tasks_blocked()
 
 
 async def test_the_blocks_own_error_is_kept_and_notes_the_leak(nursery):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
+import socket
+import stat
 import subprocess
 import sys
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
@@ -21,13 +23,18 @@ _PR_GET_CHILD_SUBREAPER = 37
 # Each thing that is alive, under a key that identifies it, with a description for the report.
 _Census = dict[Hashable, str]
 
+# The servers of the running scripted models, by port. A connection that a killed CLI had opened
+# lingers there for seconds, and is that model's to clean up.
+model_servers: dict[int, trio.Nursery] = {}
+
 
 class assert_no_leaks:
     """Fail if the block leaves a process, a zombie, a trio task or a file descriptor behind.
 
     Use it with `with`, inside trio or outside, or with `async with`, which allows `grace` seconds
     of real time for things to go, such as a test server's end of a connection. It looks at the
-    whole process. On Linux that is a subreaper meanwhile, so escaped daemons are found too.
+    whole process, apart from scripted models opened outside the block. On Linux the process is a
+    subreaper meanwhile, so escaped daemons are found too.
     """
 
     def __init__(self, *, grace: float = 1.0) -> None:
@@ -35,7 +42,8 @@ class assert_no_leaks:
 
     def __enter__(self) -> None:
         self._was_subreaper = _set_subreaper(True)
-        self._before = _census()
+        self._outer_models = dict(model_servers)
+        self._before = _census(self._outer_models)
 
     def __exit__(
         self,
@@ -67,7 +75,8 @@ class assert_no_leaks:
         self.__exit__(exc_type, exc_value, traceback)
 
     def _leaks(self) -> list[str]:
-        return [what for key, what in _census().items() if key not in self._before]
+        now = _census(self._outer_models)
+        return [what for key, what in now.items() if key not in self._before]
 
 
 def _set_subreaper(on: bool) -> bool:
@@ -79,8 +88,8 @@ def _set_subreaper(on: bool) -> bool:
     return bool(previous.value)
 
 
-def _census() -> _Census:
-    return dict((*_descendants(), *_tasks(), *_descriptors()))
+def _census(models: dict[int, trio.Nursery]) -> _Census:
+    return dict((*_descendants(), *_tasks(models.values()), *_descriptors(models.keys())))
 
 
 def _descendants() -> Iterator[tuple[Hashable, str]]:
@@ -103,18 +112,30 @@ def _processes_from_ps() -> dict[int, tuple[bytes, int]]:
     return {int(pid): (state, int(parent)) for pid, state, parent in rows if int(pid) != ps.pid}
 
 
-def _tasks() -> Iterator[tuple[Hashable, str]]:
+def _tasks(ignored: Collection[trio.Nursery]) -> Iterator[tuple[Hashable, str]]:
     root = trio.lowlevel.current_root_task() if trio.lowlevel.in_trio_run() else None
     tasks = [root] if root else []
     for task in tasks:
-        tasks += [child for nursery in task.child_nurseries for child in nursery.child_tasks]
+        nurseries = [nursery for nursery in task.child_nurseries if nursery not in ignored]
+        tasks += [child for nursery in nurseries for child in nursery.child_tasks]
         yield task, f"task {task.name}"
 
 
-def _descriptors() -> Iterator[tuple[Hashable, str]]:
-    for name in os.listdir("/dev/fd"):
+def _descriptors(ignored_ports: Collection[int]) -> Iterator[tuple[Hashable, str]]:
+    for fd in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):  # the listing's own descriptor
-            inode, target = os.fstat(int(name)).st_ino, ""
+            status, target = os.fstat(fd), ""
             with suppress(OSError):
-                target = os.readlink(f"/dev/fd/{name}")
-            yield (name, inode), f"descriptor {name} {target}".rstrip()
+                target = os.readlink(f"/dev/fd/{fd}")
+            if not (
+                ignored_ports and stat.S_ISSOCK(status.st_mode) and _local_port(fd) in ignored_ports
+            ):
+                yield (fd, status.st_ino), f"descriptor {fd} {target}".rstrip()
+
+
+def _local_port(fd: int) -> int | None:
+    view = socket.socket(fileno=fd)
+    try:
+        return view.getsockname()[1] if view.family == socket.AF_INET else None
+    finally:
+        view.detach()

@@ -17,6 +17,7 @@ import trio
 from .._groups import lone_error
 from .._options.options import Options
 from .._process.discovery import PATH_VARIABLE, bundled_cli
+from ._leaks import model_servers
 from ._model_server import ModelRequest, ModelServer
 from ._script import HttpError, Reply, Step, replies_of, steps_of
 
@@ -114,7 +115,10 @@ async def open_scripted_model(
         async with trio.open_nursery() as nursery:
             app: Any = ModelServer(model._reply_to, nursery)
             model.url = (await nursery.start(partial(serve, app, config, mode="asgi")))[0]
+            port = int(model.url.rpartition(":")[2])
+            model_servers[port] = nursery
             try:
                 yield model
             finally:
+                del model_servers[port]
                 nursery.cancel_scope.cancel()
