@@ -37,7 +37,7 @@ def test_every_example_is_tested_here():
 
 async def test_review_bot():
     def reply(request):
-        file = re.search(r"Review (\S+)", json.dumps(request.body["messages"]))[1]
+        file = re.search(r"Review (\w+\.py)", json.dumps(request.body["messages"]))[1]
         if file == "prose.py":
             return "Looks fine."
         if not request.tool_results:
