@@ -156,7 +156,7 @@ class Keeper:
 def prctl(option: int, value: int) -> None:
     import ctypes
 
-    ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+    ctypes.pythonapi.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 def send(pid: int, number: int) -> bool:
