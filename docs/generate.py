@@ -10,6 +10,7 @@ import json
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from trio_claude import events
 
@@ -123,10 +124,18 @@ def _reference() -> Iterator[str]:
                     raise LookupError(f"No definition of {module}.{name} was found.")
 
 
+def _schema() -> str:
+    def in_order(node: dict[str, Any]) -> dict[str, Any]:
+        # Releases of msgspec list a union's members in different orders.
+        return node | {"anyOf": sorted(node["anyOf"], key=str)} if "anyOf" in node else node
+
+    return json.dumps(json.loads(json.dumps(events.json_schema()), object_hook=in_order), indent=1)
+
+
 def generated() -> dict[Path, str]:
     return {
         DOCS / "api.md": "\n\n".join(filter(None, _reference())) + "\n",
-        DOCS / "events.schema.json": json.dumps(events.json_schema(), indent=1) + "\n",
+        DOCS / "events.schema.json": _schema() + "\n",
     }
 
 

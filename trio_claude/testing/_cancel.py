@@ -46,7 +46,8 @@ class _Canceller(trio.abc.Instrument):
 
 
 def _position(task: trio.lowlevel.Task) -> str:
-    frames = [(frame.f_code.co_filename, line) for frame, line in task.iter_await_frames()]
+    stack = task.iter_await_frames() if getattr(task.coro, "cr_frame", None) else ()
+    frames = [(frame.f_code.co_filename, line) for frame, line in stack]
     own = [f"{file}:{line}" for file, line in frames if not file.startswith(_TRIO)]
     return f"task {task.name} " + (f"was at {own[-1]}" if own else "had just ended")
 
