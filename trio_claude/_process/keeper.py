@@ -1,8 +1,8 @@
 """The keeper: a small process between the host and the CLI, which outlives both just long enough.
 
-It is run as a script (`python -I -S keeper.py FD`), so it imports little, and nothing of ours.
-FD is the lifeline, a socket. The host sends one marshalled job on it and then only closes it,
-by choice or by dying. The keeper answers with lines:
+It runs alone in a bare interpreter (`python -I -S`), so it imports little, and nothing of ours.
+It inherits the lifeline, a socket. The host sends one marshalled job on that and then only closes
+it, by choice or by dying. The keeper answers with lines:
 
     pid N               the CLI is running
     failed ERRNO STEP   it could not be started
@@ -17,7 +17,6 @@ children and their groups, so it never hits a pid that has been reused.
 import marshal
 import os
 import select
-import sys
 import time
 
 TYPE_CHECKING = False
@@ -189,8 +188,8 @@ def processes() -> dict[int, tuple[bytes, int]]:
     return table
 
 
-def main() -> None:
-    lifeline = int(sys.argv[1])
+def main(descriptor: str) -> None:
+    lifeline = int(descriptor)
     os.set_inheritable(lifeline, False)
     try:
         with open(lifeline, "rb", closefd=False) as file:
@@ -216,8 +215,4 @@ def main() -> None:
             for name in os.listdir(private_dir):
                 os.unlink(f"{private_dir}/{name}")
             os.rmdir(private_dir)
-
-
-if __name__ == "__main__":
-    main()
     os._exit(0)  # the host is waiting, and there is nothing to flush

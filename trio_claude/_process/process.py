@@ -11,12 +11,12 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import trio
 
 from .._errors import ClaudeError, CLINotFoundError, OptionsError, ProcessError
+from . import keeper
 from .discovery import HOW_TO_INSTALL, check_interpreter
 from .launch import Launch
 from .pipes import PipeReader
@@ -24,7 +24,9 @@ from .pipes import PipeReader
 # Only Linux has subreapers.
 SUBREAPER = sys.platform == "linux"
 
-_KEEPER = str(Path(__file__).with_name("keeper.py"))
+# The keeper is imported, for its cached bytecode: compiling a script would delay each session.
+_RUN_KEEPER = "import sys; sys.path.append(sys.argv[1]); import keeper; keeper.main(sys.argv[2])"
+_KEEPER_ARGUMENTS = ("-I", "-S", "-B", "-c", _RUN_KEEPER, os.path.dirname(keeper.__file__))
 # Longer than the keeper's whole ladder, so it only matters if the keeper itself is stuck.
 _KEEPER_LIMIT = 3.8
 
@@ -63,7 +65,7 @@ class KeptProcess:
                 from_stdout, stdout = _pipe(ours, theirs)
                 from_stderr, stderr = _pipe(ours, theirs)
                 self._keeper = subprocess.Popen(
-                    [sys.executable, "-I", "-S", _KEEPER, str(far_end.fileno())],
+                    [sys.executable, *_KEEPER_ARGUMENTS, str(far_end.fileno())],
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
