@@ -166,3 +166,18 @@ async def test_permission_prompt_tool(model):
     name = "mcp__python__approve"
     await tc.ask("Go.", model.options(python_tools=[approve], permission_prompt_tool_name=name))
     assert (model.cwd / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "fields"),
+    [
+        ("touch x a,b", {"disallowed_tools": ["Bash(touch x a,b)"]}),
+        ("touch x 'f(a)'", {"disallowed_tools": ["Bash(touch x 'f(a)')"]}),
+        ("touch 'f(a)' x", {"settings": {"permissions": {"deny": ["Bash(touch 'f(a)' x)"]}}}),
+    ],
+)
+async def test_a_rule_with_commas_or_brackets_arrives_whole(model, command, fields):
+    model.add(bash(command), bash("touch y"))
+    await messages_of(model, allowed_tools=["Bash"], **fields)
+    assert not (model.cwd / "x").exists()
+    assert (model.cwd / "y").exists()

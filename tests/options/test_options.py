@@ -87,6 +87,10 @@ def test_every_field_has_a_check():
         ({"max_line_bytes": 0}, "max_line_bytes"),
         ({"control_timeout": math.nan}, "control_timeout"),
         ({"max_budget_usd": math.inf}, "max_budget_usd"),
+        ({"disallowed_tools": ["Bash(rm *", "Write"]}, r"disallowed_tools\[0\].*not a rule"),
+        ({"allowed_tools": ["Bash (git *)"]}, "not a rule"),  # the CLI would allow all of Bash
+        ({"disallowed_tools": ["Bash(touch 'f(a)' x)"]}, "would be split"),
+        ({"skills": ["a),Bash,Skill(b"]}, "without brackets"),
         ({"model": ""}, "model"),
         ({"model": "a\0b"}, "NUL"),
         ({"env": {"A": "\ud83d"}}, "lone surrogate"),
@@ -129,6 +133,12 @@ def test_usual_slips_are_refused_when_built(fields, says):
         (lambda: Hook("PreTooluse", lookup), "Try PreToolUse"),
         (lambda: Hook("Stop", lookup, timeout=-1), "timeout"),
         (lambda: Hook("PreToolUse", lookup, matcher=["Bash"]), "matcher"),
+        (lambda: Hook("PreToolUse", lookup, matcher="Bash(rm *)"), "permission rule"),
+        (lambda: Hook("PreToolUse", lookup, matcher="Write|Read(*.env)"), "permission rule"),
+        (lambda: Hook("PreToolUse", lookup, matcher="Bash|mcp__db"), r"mcp__db__\.\*"),
+        (lambda: Hook("PreToolUse", lookup, matcher="(?i)bash"), "JavaScript"),
+        (lambda: Hook("PreToolUse", lookup, matcher=r"Bash\Z"), "JavaScript"),
+        (lambda: Hook("PreToolUse", lookup, matcher="*Edit"), "not a regular expression"),
     ],
 )
 def test_value_types_are_validated_too(build, says):

@@ -108,3 +108,21 @@ async def test_the_fake_behaves_as_the_real_cli(name):
         real = await outlines(model.options(**fields))
     assert len(real) > 1
     assert await outlines(FakeCLI(script).options(**fields)) == real
+
+
+async def test_the_fake_reads_matchers_as_the_real_cli():
+    hits = ["Bash", "Read | Bash", "Read,Bash", "*", "", "^Ba", "ash$", "Ba(sh|d)", "Bash(.*)"]
+    misses = ["bash", "Ba", "Bash-", "Read|Edit", "^ash", "Web(Fetch|Search)", "mcp__db__.*"]
+
+    async def called_by(make_options):
+        called = set()
+
+        def noting(matcher):
+            return tc.Hook("PreToolUse", lambda call: called.add(matcher), matcher=matcher)
+
+        await tc.ask("Go.", make_options(hooks=map(noting, hits + misses)))
+        return called
+
+    async with open_scripted_model([TOUCH, "Done"]) as model:
+        assert await called_by(model.options) == set(hits)
+    assert await called_by(FakeCLI([TOUCH, "Done"]).options) == set(hits)

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, get_args
 
 from .._errors import OptionsError
 from .._protocol.hooks import HookEvent, HookReply
+from .._protocol.patterns import matcher_problem
 from .._protocol.permissions import Allow, Deny
 
 _Answer: TypeAlias = Allow | Deny | HookReply | None
@@ -19,8 +20,9 @@ _Answer: TypeAlias = Allow | Deny | HookReply | None
 class Hook:
     """Call `callback` with a `HookInput` at each `event`.
 
-    `matcher` is a tool's name, or a regular expression over it. After `timeout` seconds (by
-    default, the CLI's own limit) the callback is cancelled, and what it guards is blocked.
+    `matcher` is whole tool names joined by `|`, or a regular expression that is searched for in
+    the name. After `timeout` seconds (by default, the CLI's own limit) the callback is cancelled,
+    and what it guards is blocked.
     """
 
     event: HookEvent
@@ -40,6 +42,8 @@ class Hook:
             raise OptionsError(
                 f"A hook's matcher must be a str such as 'Edit|Write', not {self.matcher!r}."
             )
+        if self.matcher and (problem := matcher_problem(self.matcher)):
+            raise OptionsError(f"The matcher {self.matcher!r} {problem}")
         if self.timeout is not None and not (
             isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf
         ):

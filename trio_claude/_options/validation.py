@@ -13,6 +13,7 @@ from .._callbacks.mounted import is_server_object
 from .._callbacks.tools import ToolServer
 from .._errors import OptionsError
 from .._protocol.mcp import PYTHON_SERVER
+from .._protocol.patterns import rule_problem
 from .._protocol.permissions import PermissionMode
 from .._protocol.schema import output_schema
 from . import checks as c
@@ -92,6 +93,23 @@ def _session_id(name: str, value: Any) -> str:
         c.refuse(name, "a UUID", value)
 
 
+def _rule(name: str, value: Any) -> str:
+    rule = c.word(name, value).strip()
+    if problem := rule_problem(rule):
+        raise OptionsError(f"{name}, {rule!r}, {problem}")
+    return rule
+
+
+def _skill(name: str, value: Any) -> str:
+    """It goes inside a rule, which a bracket would end."""
+    skill = c.word(name, value)
+    return c.refuse(name, "a name without brackets", skill) if set(skill) & set("()") else skill
+
+
+def _skills(name: str, value: Any) -> Any:
+    return value if value == "all" else c.list_of(_skill)(name, value)
+
+
 _words = c.list_of(c.word)
 
 _CHECKS: dict[str, c.Check] = {
@@ -116,8 +134,8 @@ _CHECKS: dict[str, c.Check] = {
     "max_budget_usd": c.optional(c.amount),
     "task_budget": c.optional(c.count),
     "tools": c.optional(_words),
-    "allowed_tools": _words,
-    "disallowed_tools": _words,
+    "allowed_tools": c.list_of(_rule),
+    "disallowed_tools": c.list_of(_rule),
     "permission_mode": c.one_of(*PermissionMode),
     "permission_prompt_tool_name": c.optional(c.word),
     "can_use_tool": c.optional(c.function),
@@ -133,7 +151,7 @@ _CHECKS: dict[str, c.Check] = {
     "sandbox": c.optional(_json_object),
     "add_dirs": c.list_of(c.path),
     "plugins": c.list_of(c.path),
-    "skills": c.optional(lambda name, value: value if value == "all" else _words(name, value)),
+    "skills": c.optional(_skills),
     "resume": c.optional(c.word),
     "resume_session_at": c.optional(c.word),
     "continue_conversation": c.flag,

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import trio
 
+from .._protocol.patterns import matches
 from ._api import Json
 from ._fake_wire import Wire
 
@@ -31,8 +31,7 @@ class Tools:
         answers = []
         given = {"hook_event_name": event, "session_id": self._wire.session_id, **fields}
         for hook in self.handshake.get("hooks", {}).get(event, ()):
-            matcher = hook.get("matcher") or "*"
-            if matcher == "*" or re.fullmatch(matcher, fields.get("tool_name", matcher)):
+            if "tool_name" not in fields or matches(hook.get("matcher", ""), fields["tool_name"]):
                 answer = {"decision": "block", "reason": "The hook timed out."}
                 with trio.move_on_after(hook.get("timeout", math.inf)):
                     callback_id = hook["hookCallbackIds"][0]
