@@ -238,3 +238,18 @@ async def test_elicitation(model, answered):
         on_elicitation=fill if answered else None,
     )
     assert ("Hello, you" if answered else "decline") in result.text
+
+
+async def test_methods_of_two_objects_are_two_tools():
+    @dataclasses.dataclass
+    class Shop:
+        town: str
+
+        async def where(self, item: str) -> str:
+            return f"{item} in {self.town}"
+
+    tools = [tc.tool(name=town)(Shop(town).where) for town in ("east", "west")]
+    fake = FakeCLI([[call("east", item="tea"), call("west", item="jam")], "Done"])
+    async with tc.query("Go.", fake.options(python_tools=tools)) as turn:
+        results = [m.content[0].text async for m in turn if isinstance(m, tc.UserMessage)]
+    assert results == ["tea in east", "jam in west"]

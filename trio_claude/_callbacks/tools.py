@@ -54,14 +54,17 @@ def tool(
     idempotent: bool | None = None,
     open_world: bool | None = None,
 ) -> F | Callable[[F], F]:
-    """Set a tool's name, description or annotations. The function itself is returned.
+    """Set a tool's name, description or annotations.
 
+    The function itself is returned; a bound method comes back in a `functools.partial`.
     Any function is a tool without this. The CLI overlaps the calls of one reply only for tools
     marked `read_only`.
     """
     hints = mcp.ToolHints(title, read_only, destructive, idempotent, open_world)
 
-    def mark(target: F) -> F:
+    def mark(target: Any) -> Any:
+        if inspect.isroutine(target) and not inspect.isfunction(target):  # takes no attributes
+            target = functools.partial(target)
         setattr(target, _MARK, _Details(name, description, hints))
         return target
 
