@@ -7,7 +7,7 @@ import pytest
 
 import trio_claude as tc
 from tests.support import bash
-from trio_claude.testing import HttpError, ToolCall
+from trio_claude.testing import ControlReply, FakeCLI, HttpError, ToolCall
 
 
 async def messages_of(model, /, **fields):
@@ -86,6 +86,29 @@ async def test_settings_and_their_sources(model, tmp_path):
     assert "sonnet" in (await init_of(model, settings=tmp_path / "mine.json")).model
     merged = await init_of(model, settings=tmp_path / "mine.json", sandbox={"enabled": False})
     assert "sonnet" in merged.model
+
+
+async def test_settings_that_the_cli_would_drop_are_refused(model, tmp_path):
+    write(tmp_path / "broken.json", '{"permissions": ')
+    (tmp_path / "link.json").symlink_to("broken.json")
+    for settings, says in [
+        ({"permissions": {"deny": "Bash"}}, r"permissions\.deny: Expected array"),
+        (tmp_path / "link.json", r"link\.json: Invalid or malformed JSON"),
+    ]:
+        with pytest.raises(tc.OptionsError, match=says):
+            await tc.ask("Go.", model.options(settings=settings))
+    assert not model.requests
+
+
+async def test_a_fault_in_another_settings_file_refuses_nothing(model):
+    write(model.cwd / ".claude" / "settings.json", '{"cleanupPeriodDays": "never"}')
+    assert "sonnet" in (await init_of(model, settings={"model": "sonnet"})).model
+
+
+async def test_a_cli_that_cannot_report_on_settings_still_starts(caplog):
+    fake = FakeCLI(control={"get_settings": ControlReply(error="Gone")})
+    assert (await tc.ask("Go.", fake.options(settings={"model": "sonnet"}))).text == "Go."
+    assert "Could not check" in caplog.text
 
 
 async def test_sandbox(model, tmp_path):

@@ -33,6 +33,7 @@ class Launch:
     cwd: str | None
     private_dir: str
     files: dict[str, bytes] = field(repr=False)
+    settings_file: str | None = None
 
 
 def prepare(options: Options) -> Launch:
@@ -51,6 +52,7 @@ def prepare(options: Options) -> Launch:
         cwd=cwd,
         private_dir=private_dir,
         files={f"{flag}.json": to_json(content) for flag, content in documents.items()},
+        settings_file=str(flags["settings"]) if flags["settings"] else None,
     )
 
 

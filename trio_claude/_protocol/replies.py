@@ -72,3 +72,15 @@ class RewindResult(CamelValue, frozen=True):
 
 class McpStatus(CamelValue, frozen=True):
     mcp_servers: list[McpServerStatus] = []
+
+
+class SettingsFault(Value, frozen=True):
+    """Why the CLI has ignored all of `file`. `path` leads to the key."""
+
+    file: str = ""
+    path: str = ""
+    message: str = ""
+
+
+class SettingsReport(Value, frozen=True):
+    errors: list[SettingsFault] = []

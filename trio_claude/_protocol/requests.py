@@ -18,6 +18,7 @@ class Request(NamedTuple):
 INTERRUPT = Request("interrupt", {"cancel_queued": True})
 MCP_STATUS = Request("mcp_status")
 CONTEXT_USAGE = Request("get_context_usage")
+SETTINGS = Request("get_settings")
 
 
 def initialize(

@@ -50,7 +50,8 @@ class Connection:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.child = spawn(options, prepare(options))
+        self.launch = prepare(options)
+        self.child = spawn(options, self.launch)
         self.actor = Actor(self.child, options, self)
         self.router = Router(options.max_buffered_bytes, self.actor.wake)
         self.ending = Ending()

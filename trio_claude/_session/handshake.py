@@ -1,15 +1,18 @@
-"""`initialize`, the version check, and what to tell the user when a start fails."""
+"""`initialize`, the checks that follow it, and what to tell the user when a start fails."""
 
 from __future__ import annotations
 
+from os.path import realpath
+
 import msgspec
 
-from .._errors import ControlError, ProcessError
+from .._errors import ControlError, OptionsError, ProcessError
 from .._process.version import ask_version, check_version
 from .._protocol import requests
-from .._protocol.replies import ServerInfo
+from .._protocol.replies import ServerInfo, SettingsReport
 from .._protocol.schema import output_schema
 from .connection import Connection
+from .trace import log
 
 
 async def shake_hands(connection: Connection) -> ServerInfo:
@@ -43,7 +46,27 @@ async def shake_hands(connection: Connection) -> ServerInfo:
     if info.version is None:
         info = msgspec.structs.replace(info, version=await ask_version(options))
     check_version(info.version)
+    if file := connection.launch.settings_file:
+        _refuse_ignored(file, await _settings_report(connection))
     return info
+
+
+async def _settings_report(connection: Connection) -> SettingsReport:
+    limit = connection.options.startup_timeout
+    try:
+        reply = await connection.request(requests.SETTINGS, limit, "Options.startup_timeout")
+        return msgspec.convert(reply, SettingsReport)
+    except (ControlError, msgspec.ValidationError) as error:  # a later CLI must still start
+        log.warning("Could not check that the CLI accepted Options.settings: %s", error)
+        return SettingsReport()
+
+
+def _refuse_ignored(file: str, report: SettingsReport) -> None:
+    """For one bad value the CLI silently drops a whole file, its deny rules included."""
+    faults = [fault for fault in report.errors if realpath(fault.file) == realpath(file)]
+    if faults:
+        found = "; ".join(f"{fault.path or file}: {fault.message}" for fault in faults)
+        raise OptionsError(f"The CLI would ignore all of Options.settings. Correct this: {found}")
 
 
 def _why_not(connection: Connection, error: ProcessError) -> str:

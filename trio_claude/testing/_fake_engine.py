@@ -192,7 +192,7 @@ class Engine:
                 if self._turn:
                     self._turn.scope.cancel()
                 return faults.ControlReply({})
-            case "set_model" | "set_permission_mode":
+            case "set_model" | "set_permission_mode" | "get_settings":
                 return faults.ControlReply({})
             case other:
                 return faults.ControlReply(error=f"Unsupported control request subtype: {other}")
