@@ -68,6 +68,24 @@ async def test_a_failing_guard_blocks_the_tool_and_comes_out_of_the_block(model,
     assert not (model.cwd / "ran").exists()
 
 
+@pytest.mark.parametrize("kind", ["can_use_tool", "PermissionRequest"])
+async def test_an_emptied_input_never_lets_the_original_run(model, kind):
+    model.add(TOUCH)
+    with pytest.raises(ValueError, match="empty updated_input"):
+        await tc.ask("Go.", model.options(**guarded_by(kind, answering(tc.Allow({})))))
+    assert not (model.cwd / "ran").exists()
+
+
+async def test_a_pre_tool_use_hook_can_empty_the_input(model):
+    async def status(verbose: bool = False) -> str:
+        return f"verbose={verbose}"
+
+    model.add(ToolCall("mcp__python__status", {"verbose": True}))
+    hooks = [tc.Hook("PreToolUse", answering(tc.Allow({})))]
+    await tc.ask("Go.", model.options(python_tools=[status], hooks=hooks))
+    assert "verbose=False" in model.requests[-1].tool_results[0].text
+
+
 async def test_a_hook_that_times_out_blocks_and_is_cancelled(model):
     cancelled = trio.Event()
 

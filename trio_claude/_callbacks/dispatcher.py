@@ -146,10 +146,10 @@ class Dispatcher:
         decision = await self._decide(gate, request) if gate else Deny()
         if not isinstance(decision, Allow | Deny):
             raise TypeError(f"can_use_tool returned {decision!r}. Return Allow() or Deny(message).")
-        return permission_answer(decision)
+        return permission_answer(decision, request.input)
 
     async def _hook(self, hook: Hook, given: HookInput) -> Mapping[str, Any]:
-        return hook_answer(hook.event, await self._decide(hook.callback, given))
+        return hook_answer(given, await self._decide(hook.callback, given))
 
     async def _decide(self, callback: Callable[..., Any], question: object) -> Any:
         try:

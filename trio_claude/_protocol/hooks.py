@@ -144,8 +144,9 @@ def hook_input(data: dict[str, Any]) -> HookInput:
     return msgspec.convert(fields, HookInput)
 
 
-def hook_answer(event: str, reply: Allow | Deny | HookReply | None) -> dict[str, Any]:
+def hook_answer(given: HookInput, reply: Allow | Deny | HookReply | None) -> dict[str, Any]:
     """Spell a reply for its event. Raises `TypeError` for one that the event cannot take."""
+    event = given.event
     general: dict[str, Any] = {}
     specific: dict[str, Any] = {}
     match reply:
@@ -160,7 +161,7 @@ def hook_answer(event: str, reply: Allow | Deny | HookReply | None) -> dict[str,
                 **reply.extra,
             }
         case Allow() | Deny() if event == "PermissionRequest":
-            specific = {"decision": permission_answer(reply)}
+            specific = {"decision": permission_answer(reply, given.data.get("tool_input"))}
         case Allow() if event in ("PreToolUse", "PreModelSwitch") and not reply.updated_permissions:
             specific = {"permissionDecision": "allow", "updatedInput": reply.updated_input}
         case Deny():

@@ -70,9 +70,14 @@ class Deny(msgspec.Struct, frozen=True):
     interrupt: bool = False
 
 
-def permission_answer(decision: Allow | Deny) -> dict[str, Any]:
+def permission_answer(decision: Allow | Deny, original_input: object) -> dict[str, Any]:
     if isinstance(decision, Deny):
         return {"behavior": "deny", "message": decision.message, "interrupt": decision.interrupt}
+    if decision.updated_input == {} and original_input:
+        raise ValueError(
+            "The CLI takes an empty updated_input for no change, and would run the model's input. "
+            "Return Allow() for that; to empty the input, use a PreToolUse hook."
+        )
     answer: dict[str, Any] = {"behavior": "allow"}
     if decision.updated_input is not None:
         answer["updatedInput"] = dict(decision.updated_input)
