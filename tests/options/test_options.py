@@ -107,6 +107,7 @@ def test_every_field_has_a_check():
         ({"session_id": "mine"}, "UUID"),
         ({"output_type": object()}, "output_type"),
         ({"resume": "id", "continue_conversation": True}, "only one"),
+        ({"sandbox": {"enabled": True}, "extra_args": {"--settings": "a.json"}}, "would replace"),
         ({"fork_session": True}, "need a conversation"),
         ({"thinking": "disabled", "max_thinking_tokens": 2000}, "only one"),
         ({"can_use_tool": lookup, "permission_prompt_tool_name": "x"}, "only one"),

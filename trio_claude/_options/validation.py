@@ -195,6 +195,10 @@ _CONFLICTS: list[tuple[Callable[[Options], object], str]] = [
         "Set only one.",
     ),
     (
+        lambda o: (o.settings or o.sandbox) and "settings" in o.extra_args,
+        "--settings in extra_args would replace settings and sandbox. Merge it into settings.",
+    ),
+    (
         lambda o: o.thinking and o.max_thinking_tokens,
         "thinking and max_thinking_tokens both choose how the model thinks. Set only one.",
     ),
