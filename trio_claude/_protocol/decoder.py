@@ -22,7 +22,7 @@ from .frames import (
     excerpt,
     finish,
 )
-from .messages import ConversationResetMessage, Message, PartialMessage
+from .messages import AssistantFrame, ConversationResetMessage, Message, PartialMessage, UserFrame
 from .result import ResultMessage
 from .surrogates import mend_surrogates
 
@@ -98,11 +98,16 @@ class FrameDecoder:
             except UNREADABLE:
                 self._take_unusual(line, frames)
                 continue
-            if type(wire) is PartialMessage:  # most lines, and they need nothing more
-                force_setattr(wire, "_line", line)
-                frames.append(wire)
+            message: Message
+            if type(wire) is PartialMessage:  # these three kinds are most lines, and need no more
+                message = wire
+            elif type(wire) is AssistantFrame or type(wire) is UserFrame:
+                message = wire.flatten()
             else:
                 self._add(finish(wire, line), frames)
+                continue
+            force_setattr(message, "_line", line)
+            frames.append(message)
 
     def _take_unusual(self, line: bytes, frames: list[Frame]) -> None:
         """Deal with a line that is not exactly one frame with only known parts."""
