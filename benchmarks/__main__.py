@@ -42,7 +42,7 @@ async def _jobs(groups: list[str]) -> list[Job]:
         "start": [
             partial(starting.importing, 7),
             partial(starting.keeper, 21),
-            partial(starting.first_token, 11),
+            partial(starting.first_token, 31),
             partial(starting.fake_sessions, 15),
         ],
         "cancel": [partial(cancelling, 3)],
