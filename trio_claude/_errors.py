@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from ._protocol.result import ResultMessage
 
 
+def with_stderr(message: str, stderr: str) -> str:
+    tail = stderr.strip()
+    return f"{message}\nIts stderr ended with:\n{tail}" if tail else message
+
+
 class ClaudeError(Exception):
     """The base of every error in this library."""
 
@@ -38,8 +43,7 @@ class ProcessError(ClaudeError):
     """
 
     def __init__(self, message: str, exit_code: int | None = None, stderr: str = "") -> None:
-        tail = stderr.strip()
-        super().__init__(f"{message}\nIts stderr ended with:\n{tail}" if tail else message)
+        super().__init__(with_stderr(message, stderr))
         self.exit_code = exit_code
         self.stderr = stderr
 

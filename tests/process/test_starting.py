@@ -93,6 +93,13 @@ async def test_handshake_timeout(run_fake):
     await refused(options, tc.ControlError, "handshake.*startup_timeout")
 
 
+async def test_a_refused_handshake_shows_the_clis_stderr(tmp_path):
+    fake = FakeCLI(control={"initialize": ControlReply(error="No.")}).install(tmp_path)
+    cli = executable(tmp_path / "noisy", f'#!/bin/sh\necho Warning >&2\nexec {fake} "$@"\n')
+    options = tc.Options(cli_path=cli, inherit_env=False)
+    await refused(options, tc.ControlError, "handshake.*No.\nIts stderr ended with:\nWarning$")
+
+
 async def test_windows_is_pointed_to_wsl(monkeypatch):
     monkeypatch.setattr("trio_claude._process.child.POSIX", False)
     await refused(tc.Options(), tc.ClaudeError, "WSL")

@@ -6,7 +6,7 @@ from os.path import realpath
 
 import msgspec
 
-from .._errors import ControlError, OptionsError, ProcessError
+from .._errors import ControlError, OptionsError, ProcessError, with_stderr
 from .._process.version import ask_version, check_version
 from .._protocol import requests
 from .._protocol.replies import ServerInfo, SettingsReport
@@ -36,9 +36,8 @@ async def shake_hands(connection: Connection) -> ServerInfo:
             check_version(await ask_version(options))
         raise ProcessError(_why_not(connection, error), error.exit_code, error.stderr) from None
     except ControlError as error:
-        tail = connection.actor.stderr.tail.strip()
-        said = f"\nIts stderr ended with:\n{tail}" if tail else ""
-        raise ControlError(f"The handshake failed. {error}{said}") from None
+        message = with_stderr(f"The handshake failed. {error}", connection.actor.stderr.tail)
+        raise ControlError(message) from None
     try:
         info = msgspec.convert(reply, ServerInfo)
     except msgspec.ValidationError:  # a new shape here is no reason to refuse the session
