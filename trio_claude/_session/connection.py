@@ -127,17 +127,17 @@ class Connection:
     def expect_interrupt(self) -> None:
         self.router.expect_interrupt()
 
-    def interrupt_nowait(self) -> None:
-        """The CLI reads its input in order, so no later prompt needs to wait for the reply."""
-        self.expect_interrupt()
-        self.write(request_line(next(self._request_ids), *INTERRUPT))
-
-    async def request(self, request: Request, limit: float, limit_name: str) -> dict[str, Any]:
-        await self.check_open()
+    def request_nowait(self, request: Request) -> str:
+        """Write a request, and return its id."""
         request_id = next(self._request_ids)
         self.write(request_line(request_id, *request))
         if request.subtype == INTERRUPT.subtype:
             self.expect_interrupt()
+        return request_id
+
+    async def request(self, request: Request, limit: float, limit_name: str) -> dict[str, Any]:
+        await self.check_open()
+        request_id = self.request_nowait(request)
         self._requests[request_id] = pending = _OpenRequest()
         self.actor.wake()
         try:

@@ -168,7 +168,8 @@ class Session(Controls, trio.abc.AsyncResource):
         exchange.mailbox.discard()
         if exchange.ended.is_set():
             return
-        self._connection.interrupt_nowait()
+        # The CLI reads its input in order, so no later prompt needs to wait for the reply.
+        self._connection.request_nowait(INTERRUPT)
         limit = self._connection.options.interrupt_timeout
         # Shielded, so that the next turn cannot start while this one is still running.
         with trio.move_on_after(limit, shield=True):
