@@ -11,7 +11,7 @@ from .._protocol.control import to_json
 from ._api import INPUT_TOKENS, OUTPUT_TOKENS, ApiReply, Json
 from ._fake_tools import Stopped
 from ._faults import RecordedTurn
-from ._script import Disconnect, HttpError, Step
+from ._script import Disconnect, HttpError, Step, refusal_in
 
 if TYPE_CHECKING:
     from ._fake_engine import Engine
@@ -74,8 +74,7 @@ class FakeTurn:
         while True:
             steps = self._engine.next_reply()
             reply = ApiReply(steps, MODEL, self._prompt, tools.handshake.get("jsonSchema"))
-            refused = steps and isinstance(steps[0], HttpError)
-            if failure := (steps[0] if refused else await self._stream(reply)):
+            if failure := refusal_in(steps) or await self._stream(reply):
                 if (fields := self._retry_or_fail(failure, next(attempts))) is not None:
                     return fields
                 continue

@@ -19,7 +19,7 @@ from .._options.options import Options
 from .._process.discovery import PATH_VARIABLE, bundled_cli
 from ._leaks import model_servers
 from ._model_server import ModelRequest, ModelServer
-from ._script import HttpError, Reply, Step, replies_of, steps_of
+from ._script import HttpError, Reply, Step, refusal_in, replies_of, steps_of
 
 Responder: TypeAlias = Callable[[ModelRequest], Reply | Awaitable[Reply]]
 
@@ -75,7 +75,7 @@ class ScriptedModel:
         # The CLI meets a refusal by trying other betas and models. Those tries are refused too.
         question = request._question()
         steps = self._refused.get(question) or await self._next_reply(request)
-        if steps and isinstance(steps[0], HttpError) and not steps[0]._is_transient():
+        if (refusal := refusal_in(steps)) and not refusal._is_transient():
             self._refused[question] = steps
         return steps
 

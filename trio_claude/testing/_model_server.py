@@ -16,7 +16,7 @@ from .._protocol.frames import decode_tolerant
 from .._protocol.messages import UserFrame
 from .._protocol.surrogates import mend_surrogates
 from ._api import INPUT_TOKENS, ApiReply, Json
-from ._script import Delay, Disconnect, HttpError, Step
+from ._script import Delay, Disconnect, HttpError, Step, refusal_in
 
 _Receive = Callable[[], Awaitable[Json]]
 _Send = Callable[[Json], Awaitable[None]]
@@ -121,7 +121,7 @@ class ModelServer:
         steps = await self._reply_to(request)
         schema = request.tools.get("StructuredOutput", {}).get("input_schema")
         reply = ApiReply(steps, request.model, request.prompt, schema)
-        streaming = request.body.get("stream") and not (steps and isinstance(steps[0], HttpError))
+        streaming = request.body.get("stream") and not refusal_in(steps)
         if streaming:
             await _begin(send, 200, b"text/event-stream")
         for part in reply:

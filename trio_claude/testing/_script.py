@@ -99,6 +99,11 @@ def steps_of(reply: Reply) -> list[Step]:
     return [Text(part) if isinstance(part, str) else part for part in parts]
 
 
+def refusal_in(steps: Sequence[Step]) -> HttpError | None:
+    """An error that comes first is the response's status, and nothing is streamed."""
+    return steps[0] if steps and isinstance(steps[0], HttpError) else None
+
+
 def replies_of(script: Iterable[Reply] | str | Step) -> list[list[Step]]:
     """A lone reply stands for a script of one."""
     return [steps_of(reply) for reply in ([script] if isinstance(script, str | Step) else script)]
