@@ -24,12 +24,12 @@ def memory(field: str, pid: int | str = "self", file: str = "status") -> int:
 
 async def _sample(cli: str, order: str, stall: str) -> None:
     async with tc.open_session(tc.Options(cli_path=cli, inherit_env=False)) as session:
-        before, began, count = memory("VmRSS"), time.process_time(), 0
+        before, began = memory("VmRSS"), time.process_time()
         async with session.turn(order) as turn:
             await trio.sleep(float(stall))
             async for _ in turn:
-                count += 1
-        print(json.dumps([time.process_time() - began, memory("VmHWM") - before, count]))
+                pass
+        print(json.dumps([time.process_time() - began, memory("VmHWM") - before]))
 
 
 async def growth(cli: str, deltas: Path, rounds: int) -> list[Row]:
@@ -48,7 +48,7 @@ async def growth(cli: str, deltas: Path, rounds: int) -> list[Row]:
         for name, order in orders.items():
             command = [sys.executable, "-m", __name__, cli, *order]
             done = await trio.run_process(command, capture_stdout=True)
-            seconds, peak, _ = json.loads(done.stdout)
+            seconds, peak = json.loads(done.stdout)
             cpu[name].append(seconds)
             peaks[name].append(peak)
     peak = {name: statistics.median(values) / 1e6 for name, values in peaks.items()}
