@@ -4,6 +4,7 @@ import enum
 import importlib
 import inspect
 import pkgutil
+import typing
 from pathlib import Path
 
 import msgspec
@@ -70,6 +71,20 @@ def surface():
 
 def test_the_public_surface_is_what_was_pinned():
     assert list(surface()) == PINNED.read_text().splitlines()
+
+
+def structs_in(hint):
+    if inspect.isclass(hint) and issubclass(hint, msgspec.Struct):
+        yield hint
+    for argument in typing.get_args(hint):
+        yield from structs_in(argument)
+
+
+def test_what_a_public_field_holds_is_public_and_so_pinned():
+    modules = map(importlib.import_module, MODULES)
+    public = {s for m in modules for name in m.__all__ for s in structs_in(getattr(m, name))}
+    fields = [f for each in public for f in msgspec.structs.fields(each) if f.name[0] != "_"]
+    assert {held for field in fields for held in structs_in(field.type)} - public == set()
 
 
 def test_no_other_module_is_public():

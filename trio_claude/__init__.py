@@ -52,10 +52,12 @@ from ._protocol.hooks import (
 )
 from ._protocol.mcp import ElicitationReply, ElicitationRequest
 from ._protocol.messages import (
+    AbandonedBlocks,
     AssistantMessage,
     ConversationResetMessage,
     Message,
     PartialMessage,
+    RateLimitInfo,
     RateLimitMessage,
     UnknownMessage,
     UserMessage,
@@ -68,8 +70,16 @@ from ._protocol.permissions import (
     PermissionRule,
     PermissionUpdate,
 )
-from ._protocol.replies import ContextUsage, RewindResult, ServerInfo
-from ._protocol.result import ModelUsage, ResultMessage
+from ._protocol.replies import (
+    AccountInfo,
+    CommandInfo,
+    ContextCategory,
+    ContextUsage,
+    ModelInfo,
+    RewindResult,
+    ServerInfo,
+)
+from ._protocol.result import ModelUsage, PermissionDenial, ResultMessage
 from ._protocol.stream import (
     ContentBlockDelta,
     ContentBlockStart,
@@ -90,6 +100,7 @@ from ._protocol.system import (
     CompactBoundaryMessage,
     InitMessage,
     McpServerStatus,
+    McpToolInfo,
     SessionStateMessage,
     StatusMessage,
     SystemMessage,
@@ -103,6 +114,8 @@ from ._session.session import Session
 from ._session.turn import Turn
 
 __all__ = [
+    "AbandonedBlocks",
+    "AccountInfo",
     "AgentDefinition",
     "Allow",
     "ApiRetryMessage",
@@ -111,12 +124,14 @@ __all__ = [
     "CLINotFoundError",
     "CLIVersionError",
     "ClaudeError",
+    "CommandInfo",
     "CompactBoundaryMessage",
     "CompactHookInput",
     "ContentBlock",
     "ContentBlockDelta",
     "ContentBlockStart",
     "ContentBlockStop",
+    "ContextCategory",
     "ContextUsage",
     "ControlError",
     "ConversationResetMessage",
@@ -137,17 +152,20 @@ __all__ = [
     "McpServerStatus",
     "McpSseServer",
     "McpStdioServer",
+    "McpToolInfo",
     "Message",
     "MessageDelta",
     "MessageParseError",
     "MessageStart",
     "MessageStop",
+    "ModelInfo",
     "ModelUsage",
     "NotificationHookInput",
     "Options",
     "OptionsError",
     "OutputError",
     "PartialMessage",
+    "PermissionDenial",
     "PermissionMode",
     "PermissionRequest",
     "PermissionRule",
@@ -156,6 +174,7 @@ __all__ = [
     "ProcessError",
     "PromptHookInput",
     "PromptInput",
+    "RateLimitInfo",
     "RateLimitMessage",
     "RedactedThinkingBlock",
     "ResultMessage",

@@ -56,6 +56,13 @@ def test_system_subtypes_are_typed():
     assert by_type[tc.ConversationResetMessage].new_conversation_id
 
 
+def test_a_rate_limit_event_is_typed():
+    """Built in code: only a subscription has these limits, so no recording holds one."""
+    info = {"status": "rejected", "rateLimitType": "five_hour", "resetsAt": 60, "utilization": 1}
+    message = one({"type": "rate_limit_event", "rate_limit_info": info})
+    assert message == tc.RateLimitMessage(tc.RateLimitInfo("rejected", "five_hour", 60, 1))
+
+
 def test_a_known_notice_in_a_new_shape_is_still_a_notice():
     assert one({"type": "system", "subtype": "init", "tools": 3}) == tc.SystemMessage("init")
 
