@@ -1,8 +1,8 @@
 """Test your agent code without a key: a scripted model, a fake CLI, and checks for leaks."""
 
 from ._cancel import cancel_everywhere
-from ._fake import FakeCLI
-from ._faults import (
+from ._fake.cli import FakeCLI
+from ._fake.faults import (
     ControlReply,
     Crash,
     Daemon,
@@ -14,8 +14,8 @@ from ._faults import (
     StopReading,
 )
 from ._leaks import assert_no_leaks
-from ._model import ScriptedModel, open_scripted_model
-from ._model_server import ModelRequest
+from ._model.model import ScriptedModel, open_scripted_model
+from ._model.server import ModelRequest
 from ._script import (
     Delay,
     Disconnect,

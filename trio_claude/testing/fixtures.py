@@ -13,9 +13,9 @@ import pytest
 import pytest_trio
 
 from . import _cancel
-from ._fake import FakeCLI
+from ._fake.cli import FakeCLI
 from ._leaks import assert_no_leaks
-from ._model import ScriptedModel, open_scripted_model
+from ._model.model import ScriptedModel, open_scripted_model
 from ._script import Echo
 
 __all__ = ["cancel_everywhere", "fake_cli", "no_leaks", "scripted_model"]

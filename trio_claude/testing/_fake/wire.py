@@ -9,9 +9,9 @@ from typing import Any
 
 import trio
 
-from .._protocol.control import request_line, to_json
-from ._api import Json
-from ._faults import Dribble
+from ..._protocol.control import request_line, to_json
+from .._api import Json
+from .faults import Dribble
 
 _BUFFER_BYTES = 64 * 1024
 

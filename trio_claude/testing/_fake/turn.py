@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, NoReturn, Protocol
 
 import trio
 
-from .._protocol.control import to_json
-from ._api import INPUT_TOKENS, OUTPUT_TOKENS, ApiReply, Json
-from ._fake_tools import Stopped
-from ._faults import RecordedTurn
-from ._script import Disconnect, HttpError, Step, refusal_in
-
-if TYPE_CHECKING:
-    from ._fake_engine import Engine
+from ..._protocol.control import to_json
+from .._api import INPUT_TOKENS, OUTPUT_TOKENS, ApiReply, Json
+from .._script import Disconnect, HttpError, Step, refusal_in
+from .faults import RecordedTurn
+from .tools import Stopped, Tools
+from .wire import Wire
 
 MODEL = "claude-fake"
 COST_PER_REPLY = 0.001
@@ -22,8 +22,24 @@ COST_PER_REPLY = 0.001
 _MAX_RETRIES = 10
 
 
+class Stage(Protocol):
+    """What lasts from turn to turn: the part of the engine that a turn uses."""
+
+    argv: Sequence[str]
+    wire: Wire
+    tools: Tools
+    replies: deque[list[Step]]
+    queued: deque[Json]
+    total_cost_usd: float
+
+    def next_reply(self) -> list[Step]: ...
+    def lifecycle(self, prompt: Json, state: str) -> None: ...
+    async def perform(self, step: Step) -> None: ...
+    async def exit(self, code: int, stderr: str = "") -> NoReturn: ...
+
+
 class FakeTurn:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Stage) -> None:
         self.scope = trio.CancelScope()
         self._engine = engine
         self._wire = engine.wire

@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from .._errors import JSONDecodeError
-from .._protocol.decoder import Decoder
-from .._protocol.frames import encode
-from .._protocol.result import ResultMessage
-from .._protocol.system import SystemMessage
-from ._faults import RecordedTurn
+from ..._errors import JSONDecodeError
+from ..._protocol.decoder import Decoder
+from ..._protocol.frames import encode
+from ..._protocol.result import ResultMessage
+from ..._protocol.system import SystemMessage
+from .faults import RecordedTurn
 
 
 def recorded_turns(path: Path) -> list[RecordedTurn]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ._script import Step
+from .._script import Step
 
 
 @dataclass(frozen=True)

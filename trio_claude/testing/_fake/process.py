@@ -11,8 +11,8 @@ from typing import Any
 
 import trio
 
-from .._protocol.control import to_json
-from ._fake_engine import Engine
+from ..._protocol.control import to_json
+from .engine import Engine
 
 SCENARIO_FILE = "scenario.pickle"
 LOG_FILE = "log.ndjson"

@@ -8,9 +8,9 @@ from typing import Any
 
 import trio
 
-from .._protocol.patterns import matches
-from ._api import Json
-from ._fake_wire import Wire
+from ..._protocol.patterns import matches
+from .._api import Json
+from .wire import Wire
 
 
 class Stopped(Exception):

@@ -13,15 +13,15 @@ from typing import Any, Self
 
 import msgspec
 
-from .._options.options import Options
-from .._process.child import Child
-from .._process.launch import Launch
-from ._fake_engine import Scenario
-from ._fake_memory import MemoryChild
-from ._fake_process import LOG_FILE, SCENARIO_FILE
-from ._faults import ControlReply, Crash
-from ._replay import recorded_turns
-from ._script import Echo, Reply, Step, replies_of, steps_of
+from ..._options.options import Options
+from ..._process.child import Child
+from ..._process.launch import Launch
+from .._script import Echo, Reply, Step, replies_of, steps_of
+from .engine import Scenario
+from .faults import ControlReply, Crash
+from .memory import MemoryChild
+from .process import LOG_FILE, SCENARIO_FILE
+from .replay import recorded_turns
 
 _ECHO = Echo()
 
@@ -85,7 +85,7 @@ class FakeCLI:
         self._log_files.append(home / LOG_FILE)
         program = (
             f"import sys; sys.path[:] = {[os.path.abspath(entry) for entry in sys.path]!r}; "
-            f"from {__package__}._fake_process import main; main({str(home)!r})"
+            f"from {__package__}.process import main; main({str(home)!r})"
         )
         executable = home / "claude"
         command = shlex.join([sys.executable, "-c", program])

@@ -15,13 +15,13 @@ from typing import Any, NoReturn
 import msgspec
 import trio
 
-from .._protocol.control import answer_line, refusal_line, to_json
-from . import _faults as faults
-from ._api import Json
-from ._fake_tools import Tools
-from ._fake_turn import MODEL, FakeTurn
-from ._fake_wire import Wire
-from ._script import Delay, Step
+from ..._protocol.control import answer_line, refusal_line, to_json
+from .._api import Json
+from .._script import Delay, Step
+from . import faults
+from .tools import Tools
+from .turn import MODEL, FakeTurn
+from .wire import Wire
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ from typing import Any, TypeAlias
 
 import trio
 
-from .._groups import lone_error
-from .._options.options import Options
-from .._process.discovery import PATH_VARIABLE, bundled_cli
-from ._leaks import model_servers
-from ._model_server import ModelRequest, ModelServer
-from ._script import HttpError, Reply, Step, refusal_in, replies_of, steps_of
+from ..._groups import lone_error
+from ..._options.options import Options
+from ..._process.discovery import PATH_VARIABLE, bundled_cli
+from .._leaks import model_servers
+from .._script import HttpError, Reply, Step, refusal_in, replies_of, steps_of
+from .server import ModelRequest, ModelServer
 
 Responder: TypeAlias = Callable[[ModelRequest], Reply | Awaitable[Reply]]
 

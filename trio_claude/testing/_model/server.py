@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 import msgspec
 import trio
 
-from .._protocol.blocks import ToolResultBlock
-from .._protocol.control import to_json
-from .._protocol.frames import decode_tolerant
-from .._protocol.messages import UserFrame
-from .._protocol.surrogates import mend_surrogates
-from ._api import INPUT_TOKENS, ApiReply, Json
-from ._script import Delay, Disconnect, HttpError, Step, refusal_in
+from ..._protocol.blocks import ToolResultBlock
+from ..._protocol.control import to_json
+from ..._protocol.frames import decode_tolerant
+from ..._protocol.messages import UserFrame
+from ..._protocol.surrogates import mend_surrogates
+from .._api import INPUT_TOKENS, ApiReply, Json
+from .._script import Delay, Disconnect, HttpError, Step, refusal_in
 
 _Receive = Callable[[], Awaitable[Json]]
 _Send = Callable[[Json], Awaitable[None]]

@@ -9,9 +9,9 @@ from typing import Any
 
 import trio
 
-from .._process.keeper import INTERRUPT_GRACE
-from .._process.process import Exit
-from ._fake_engine import Engine, Scenario
+from ..._process.keeper import INTERRUPT_GRACE
+from ..._process.process import Exit
+from .engine import Engine, Scenario
 
 _PIPE_BYTES = 64 * 1024
 

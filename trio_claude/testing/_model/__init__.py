@@ -1,0 +1,1 @@
+"""The scripted model: a Messages API on loopback, for the real CLI."""
