@@ -22,6 +22,7 @@ from .chart import chart
 from .clients import replayer_options, scrub_environment
 from .corpora import corpora
 from .decoding import decoding
+from .earlier import against
 from .growth import growth
 from .measure import Row, table
 
@@ -53,6 +54,8 @@ async def _jobs(groups: list[str]) -> list[Job]:
 async def _measure(args: argparse.Namespace) -> list[Row]:
     if args.capture:
         return [await decoding(args.capture.name, args.capture, 31)]
+    if args.against:
+        return await against(args.against, await corpora(), 41)
     rows: list[Row] = []
     for job in await _jobs(args.only):
         measured = await job()
@@ -65,6 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--capture", type=Path, help="measure only decoding, on this NDJSON file")
+    parser.add_argument("--against", metavar="COMMIT", help="compare only with that commit")
     parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--chart", type=Path, help="also draw the CPU speed-ups here, as SVG")
     args = parser.parse_args()

@@ -30,13 +30,13 @@ def replayer_options() -> tc.Options:
 
 
 @asynccontextmanager
-async def ours(options: tc.Options) -> AsyncIterator[RunTurn]:
+async def ours(options: tc.Options, package: Any = tc) -> AsyncIterator[RunTurn]:
     async def run_turn(prompt: str, consume: Callable[[Any], object]) -> None:
         async with session.turn(prompt) as turn:
             async for message in turn:
                 consume(message)
 
-    async with tc.open_session(options) as session:
+    async with package.open_session(options) as session:
         yield run_turn
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +11,20 @@ import msgspec
 from claude_agent_sdk._internal.message_parser import parse_message
 from claude_agent_sdk._internal.transport.subprocess_cli import _LineFramer, _parse_stdout_line
 
-from trio_claude import Decoder
+import trio_claude
 
 from .clients import require_same
 from .measure import Row, cpu_time, interleave, ratio
 
 CHUNK = 64 * 1024
-TARGETS = {"deltas": 6, "agent": 4.5, "large": 3.5}
+SHARES = {"deltas": 0.25, "agent": 0.3, "large": 0.45}
 
 _SAMPLE_BYTES = 4_000_000
 _scan = msgspec.json.Decoder(msgspec.Raw).decode_lines
 
 
-def ours(chunks: Iterable[bytes]) -> Iterator[list[Any]]:
-    decoder = Decoder()
+def ours(chunks: Iterable[bytes], package: Any = trio_claude) -> Iterator[list[Any]]:
+    decoder = package.Decoder()
     yield from map(decoder.feed, chunks)
     yield decoder.close()
 
@@ -38,17 +37,29 @@ def _official(chunks: Iterable[bytes]) -> Iterator[list[Any]]:
         yield list(filter(None, map(parse_message, frames)))
 
 
-async def _timed(decode: Callable[[], Iterable[object]], times: int) -> float:
-    with cpu_time() as watch:
-        for _ in range(times):
-            for _ in decode():
-                pass
-    return watch.seconds / times
+def chunks_of(path: Path) -> list[bytes]:
+    data = path.read_bytes().rstrip() + b"\n"
+    return [data[start : start + CHUNK] for start in range(0, len(data), CHUNK)]
+
+
+def sampler(
+    decode: Callable[[], Iterable[object]], chunks: list[bytes]
+) -> Callable[[], Awaitable[float]]:
+    times = max(1, _SAMPLE_BYTES // sum(map(len, chunks)))
+
+    async def sample() -> float:
+        with cpu_time() as watch:
+            for _ in range(times):
+                for _ in decode():
+                    pass
+        return watch.seconds / times
+
+    return sample
 
 
 async def decoding(name: str, path: Path, rounds: int) -> Row:
-    data = path.read_bytes().rstrip() + b"\n"  # noqa: ASYNC240
-    chunks = [data[start : start + CHUNK] for start in range(0, len(data), CHUNK)]
+    chunks = chunks_of(path)
+    data = b"".join(chunks)
     messages, theirs = ([m for batch in side(chunks) for m in batch] for side in (ours, _official))
     require_same(messages, theirs)
     count = len(messages)
@@ -59,7 +70,6 @@ async def decoding(name: str, path: Path, rounds: int) -> Row:
         "sdk": lambda: _official(chunks),
         "limit": lambda: [_scan(only_json)],  # checks the syntax, and builds nothing
     }
-    times = max(1, _SAMPLE_BYTES // len(data))
-    samples = await interleave({s: partial(_timed, f, times) for s, f in sides.items()}, rounds)
+    samples = await interleave({s: sampler(f, chunks) for s, f in sides.items()}, rounds)
     per = (1e6 / count, "µs a message") if len(data) < 100_000 * count else (1000, "ms")
-    return ratio(f"Decode, {name}", samples, at_least=TARGETS.get(name), per=per)
+    return ratio(f"Decode, {name}", samples, share=SHARES.get(name), per=per)

@@ -69,18 +69,26 @@ def ratio(
     to: str = "ours",
     at_least: float | None = None,
     at_most: float | None = None,
+    share: float | None = None,
     per: tuple[float, str] = (1000, "ms"),
 ) -> Row:
-    """The ratio of two sides' medians. `per` scales the medians themselves for the note."""
+    """The median of the rounds' ratios. `per` scales each side's own median for the note.
+
+    `share` sets the target as a part of the limit, which differs from one processor to another.
+    """
     medians = {side: statistics.median(values) for side, values in samples.items()}
-    rounds = [a / b for a, b in zip(samples[of], samples[to], strict=True)]
+
+    def over(side: str) -> list[float]:
+        return [a / b for a, b in zip(samples[of], samples[side], strict=True)]
+
+    limit = statistics.median(over("limit")) if "limit" in samples else None
     return Row(
         name,
-        medians[of] / medians[to],
-        spread=middle_half(rounds),
-        at_least=at_least,
+        statistics.median(over(to)),
+        spread=middle_half(over(to)),
+        at_least=limit * share if limit and share else at_least,
         at_most=at_most,
-        limit=medians[of] / medians["limit"] if "limit" in medians else None,
+        limit=limit,
         note=", ".join(f"{side} {number(medians[side] * per[0])}" for side in (to, of))
         + f" {per[1]}",
     )
@@ -96,12 +104,14 @@ def table(rows: Sequence[Row]) -> str:
     for row in rows:
         bounds = ((">=", row.at_least), ("<=", row.at_most))
         target = " ".join(f"{sign} {bound:g}" for sign, bound in bounds if bound is not None)
+        if row.limit and row.at_least:
+            target = f">= {row.at_least / row.limit:.0%} of the limit"
         lines.append(
             [
                 row.name,
                 f"{number(row.value)}{'' if row.unit == 'x' else ' '}{row.unit}".strip(),
                 "-".join(map(number, row.spread or ())),
-                f"{number(row.limit)}x" if row.limit else "",
+                f"{number(row.limit)}x, {row.value / row.limit:.0%} reached" if row.limit else "",
                 target + " MISSED" * row.missed,
                 row.note,
             ]

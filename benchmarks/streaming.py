@@ -24,7 +24,7 @@ from . import decoding
 from .clients import CLIENTS, Client, RunTurn, delta_text, replayer_options, require_same
 from .measure import Row, Samples, cpu_time, interleave, ratio
 
-TARGETS = {"deltas": 12, "agent": 5.5, "large": 3}
+SHARES = {"deltas": 0.45, "agent": 0.6, "large": 0.8}
 FLEET = 200
 
 
@@ -32,7 +32,7 @@ def _ignore(message: object) -> None:
     pass
 
 
-async def _timed_turn(
+async def timed_turn(
     run_turn: RunTurn, order: str, consume: Callable[[object], object] = _ignore
 ) -> float:
     with cpu_time() as watch:
@@ -56,10 +56,12 @@ def _blocking(options: tc.Options, order: str, consume: Callable[[object], objec
     return watch.seconds
 
 
+def replay_order(path: Path) -> str:
+    return f"file {max(1, 3_000_000 // path.stat().st_size)} {path}"
+
+
 async def pipe(name: str, path: Path, rounds: int) -> Row:
-    options = replayer_options()
-    times = max(1, 3_000_000 // os.stat(path).st_size)
-    order = f"file {times} {path}"
+    options, order = replayer_options(), replay_order(path)
 
     async def limit() -> float:
         return _blocking(options, order, _ignore)
@@ -72,10 +74,10 @@ async def pipe(name: str, path: Path, rounds: int) -> Row:
         require_same(delivered["ours"], delivered["sdk"])
         count = len(delivered["ours"])
         del delivered
-        sides = {side: partial(_timed_turn, run_turn, order) for side, run_turn in turns.items()}
+        sides = {side: partial(timed_turn, run_turn, order) for side, run_turn in turns.items()}
         samples = await interleave({**sides, "limit": limit}, rounds)
     per = (1000, "ms") if name == "large" else (1e6 / count, "µs a message")
-    return ratio(f"Pipe to consumer, {name}", samples, at_least=TARGETS[name], per=per)
+    return ratio(f"Pipe to consumer, {name}", samples, share=SHARES[name], per=per)
 
 
 async def paced(rounds: int) -> list[Row]:
@@ -93,7 +95,7 @@ async def paced(rounds: int) -> list[Row]:
         if side == "limit":
             seconds = _blocking(options, order, note)
         else:
-            seconds = await _timed_turn(turns[side], order, note)
+            seconds = await timed_turn(turns[side], order, note)
         delays = [at - float(text) for at, message in arrivals if (text := delta_text(message))]
         assert len(delays) == count
         latency[side].append(statistics.median(delays))
@@ -103,8 +105,8 @@ async def paced(rounds: int) -> list[Row]:
         turns = {s: await stack.enter_async_context(c(options)) for s, c in CLIENTS.items()}
         cpu = await interleave({side: partial(measure, side) for side in latency}, rounds)
     return [
-        ratio("Paced deltas, CPU", cpu, at_least=1.5, per=(1e6 / count, "µs a message")),
-        ratio("Paced deltas, median latency", latency, at_least=1.3, per=(1e6, "µs")),
+        ratio("Paced deltas, CPU", cpu, share=0.3, per=(1e6 / count, "µs a message")),
+        ratio("Paced deltas, median latency", latency, share=0.4, per=(1e6, "µs")),
     ]
 
 

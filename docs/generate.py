@@ -82,6 +82,7 @@ def _describe_class(path: Path, cls: ast.ClassDef) -> Iterator[str]:
     if isinstance(builder, _Function) and cls.name not in (
         "Session",
         "Turn",
+        "SharedTurn",
         "Pool",
         "ScriptedModel",
     ):

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import trio
+import trio.testing
 
 from trio_claude import Decoder, PartialMessage, ResultMessage
 from trio_claude._process.keeper import processes
@@ -57,6 +58,12 @@ async def until(condition):
         while not (value := condition()):  # noqa: ASYNC110
             await trio.sleep(0.01)
     return value
+
+
+async def ended(session):
+    """Wait for a session's end without being told of it, which every public call would be."""
+    await until(lambda: not exists(session.pid))
+    await trio.testing.wait_all_tasks_blocked()
 
 
 async def pid_in(path):

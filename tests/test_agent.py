@@ -113,3 +113,27 @@ def test_another_agent_can_make_a_stream():
     with AgentStream([Message("a"), Message("b")]) as stream:
         assert next(stream) == Message("a")
     assert list(stream) == []
+
+
+def test_a_slow_reader_holds_the_agent_back():
+    reached = threading.Event()
+    hooks = [tc.Hook("Stop", lambda stop: reached.set())]
+    fake = FakeCLI([Emit(ASSISTANT.replace(b"Hello", b"x" * 1000) * 3000)])
+    with ClaudeAgent(fake.options(max_buffered_bytes=100_000, hooks=hooks)).run(PROMPT) as stream:
+        next(stream)
+        assert not reached.wait(0.5)
+        assert len(list(stream)) == 3000
+    assert reached.is_set()
+
+
+def test_every_close_waits_until_the_cli_is_gone(tmp_path):
+    fake = FakeCLI(BUSY)
+    stream = ClaudeAgent(fake.child_options(tmp_path)).run(PROMPT)
+    next(stream)
+
+    def close():
+        stream.close()
+        return exists(fake.daemons[0])
+
+    with ThreadPoolExecutor() as pool:
+        assert [each.result() for each in [pool.submit(close) for _ in range(3)]] == [False] * 3

@@ -16,7 +16,7 @@ MODULES = [
     "trio_claude",
     *(f"trio_claude.{m}" for m in ("agent", "events", "testing", "testing.fixtures")),
 ]
-HANDED_OUT = {"Session", "Turn", "Pool", "ScriptedModel", "CodingAgent"}
+HANDED_OUT = {"Session", "Turn", "SharedTurn", "Pool", "ScriptedModel", "CodingAgent"}
 
 
 class Spelt(str):

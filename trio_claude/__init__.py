@@ -3,25 +3,19 @@
 from ._callbacks.hooks import Hook
 from ._callbacks.tools import tool
 from ._errors import (
-    BufferLimitError,
     ClaudeError,
     CLINotFoundError,
     CLIVersionError,
     ControlError,
-    JSONDecodeError,
-    MessageParseError,
     OptionsError,
-    OutputError,
     ProcessError,
     SessionClosedError,
-    StreamError,
     ToolError,
-    TurnFailedError,
-    TurnTimeoutError,
 )
 from ._options.agents import AgentDefinition
 from ._options.options import Options
 from ._options.servers import McpHttpServer, McpSseServer, McpStdioServer
+from ._pool.pool import Pool, open_pool
 from ._protocol.blocks import (
     ContentBlock,
     DocumentBlock,
@@ -36,8 +30,8 @@ from ._protocol.blocks import (
     UnknownBlock,
     attachment,
 )
-from ._protocol.control import PromptInput
 from ._protocol.decoder import Decoder
+from ._protocol.errors import BufferLimitError, JSONDecodeError, MessageParseError, StreamError
 from ._protocol.frames import encode
 from ._protocol.hooks import (
     CompactHookInput,
@@ -70,6 +64,7 @@ from ._protocol.permissions import (
     PermissionRule,
     PermissionUpdate,
 )
+from ._protocol.prompts import PromptInput
 from ._protocol.replies import (
     AccountInfo,
     CommandInfo,
@@ -79,7 +74,14 @@ from ._protocol.replies import (
     RewindResult,
     ServerInfo,
 )
-from ._protocol.result import ModelUsage, PermissionDenial, ResultMessage
+from ._protocol.result import (
+    ModelUsage,
+    OutputError,
+    PermissionDenial,
+    ResultMessage,
+    TurnFailedError,
+    TurnTimeoutError,
+)
 from ._protocol.stream import (
     ContentBlockDelta,
     ContentBlockStart,
@@ -109,8 +111,8 @@ from ._protocol.system import (
     TaskStartedMessage,
 )
 from ._session.opening import ask, connect, open_session, query
-from ._session.pool import Pool, open_pool
 from ._session.session import Session
+from ._session.shared import SharedTurn
 from ._session.turn import Turn
 
 __all__ = [
@@ -184,6 +186,7 @@ __all__ = [
     "Session",
     "SessionClosedError",
     "SessionStateMessage",
+    "SharedTurn",
     "SignatureDelta",
     "Source",
     "StatusMessage",

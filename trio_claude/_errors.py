@@ -1,13 +1,11 @@
-"""Every error the library raises. Each pickles, and each message says what to do next."""
+"""The library's errors. Each pickles, and each message says what to do next.
+
+Those that carry messages live beside them: in `_protocol/errors.py` and `_protocol/result.py`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from ._protocol.messages import Message
-    from ._protocol.result import ResultMessage
+from typing import Any
 
 
 def with_stderr(message: str, stderr: str) -> str:
@@ -48,53 +46,8 @@ class ProcessError(ClaudeError):
         self.stderr = stderr
 
 
-class StreamError(ClaudeError):
-    """The base of the errors about the CLI's output.
-
-    `data` holds the offending bytes, and `preceding` the messages decoded before them in the
-    same call.
-    """
-
-    def __init__(self, message: str, data: bytes = b"") -> None:
-        super().__init__(message)
-        self.data = data
-        self.preceding: Sequence[Message] = []
-
-
-class JSONDecodeError(StreamError):
-    """A line starts as a JSON object but is broken, or is nested too deeply."""
-
-
-class MessageParseError(StreamError):
-    """A frame of a known type has no usable shape."""
-
-
-class BufferLimitError(StreamError):
-    """A line, or the output that nobody has read, grew past its limit."""
-
-
 class ControlError(ClaudeError):
     """The CLI refused a control request, or did not answer it in time."""
-
-
-class TurnFailedError(ClaudeError):
-    """A turn ended without an answer. `result` holds the details and the cost."""
-
-    def __init__(self, message: str, result: ResultMessage) -> None:
-        super().__init__(message)
-        self.result = result
-
-
-class OutputError(TurnFailedError):
-    """A turn's structured output is missing, or does not match the type asked for."""
-
-
-class TurnTimeoutError(ClaudeError):
-    """`Pool.map` interrupted a prompt. `result` holds its cost, if the CLI reported one."""
-
-    def __init__(self, message: str, result: ResultMessage | None) -> None:
-        super().__init__(message)
-        self.result = result
 
 
 class SessionClosedError(ClaudeError):

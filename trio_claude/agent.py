@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol, Self, TypeAlias, runtime_checkable
@@ -17,8 +17,8 @@ import trio
 from ._errors import OptionsError
 from ._options.options import Options
 from ._protocol.blocks import TextBlock
-from ._protocol.control import check_prompt
 from ._protocol.messages import AssistantMessage
+from ._protocol.prompts import check_prompt
 from ._session.opening import checked, query
 
 __all__ = [
@@ -34,6 +34,8 @@ __all__ = [
 
 # Linux allows 128 KiB for one argument; other systems limit all of them together.
 _ARGUMENT_BYTES = 100_000
+# Past this many, the reader's delay becomes the session's back-pressure.
+_UNREAD_EVENTS = 8
 
 
 @dataclass(frozen=True)
@@ -79,15 +81,16 @@ class AgentStream(Iterator[StreamEvent]):
 
     def __init__(self, events: Iterable[StreamEvent]) -> None:
         self._events = iter(events)
+        self._close = getattr(self._events, "close", None)
 
     def __next__(self) -> StreamEvent:
         return next(self._events)
 
     def close(self) -> None:
         """End the run. For `ClaudeAgent`, this waits (at most 4 s) until the CLI is gone."""
-        events, self._events = self._events, iter(())
-        if close := getattr(events, "close", None):
-            close()
+        self._events = iter(())
+        if self._close:
+            self._close()
 
     def __enter__(self) -> Self:
         return self
@@ -161,6 +164,7 @@ class _Run(threading.Thread):
         self._options = options
         # `None` marks the end, and is always put back for the next reader.
         self._events = queue.SimpleQueue[StreamEvent | BaseException | None]()
+        self._room = trio.Semaphore(_UNREAD_EVENTS)
         self._scope = trio.CancelScope()
         self._token: trio.lowlevel.TrioToken | None = None
         self._cancelled = False
@@ -181,14 +185,18 @@ class _Run(threading.Thread):
             raise StopIteration
         if isinstance(event, BaseException):
             raise event
+        self._in_thread(self._room.release)
         return event
 
     def cancel(self) -> None:
         # No lock: this sets the flag and then reads the token, and the thread does the reverse.
         self._cancelled = True
+        self._in_thread(self._scope.cancel)
+
+    def _in_thread(self, function: Callable[[], object]) -> None:
         if self._token:
             with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(self._scope.cancel)
+                self._token.run_sync_soon(function)
 
     async def _converse(self) -> Response | None:
         self._token = trio.lowlevel.current_trio_token()
@@ -198,15 +206,16 @@ class _Run(threading.Thread):
             async with query(self._prompt, self._options) as turn:
                 async for message in turn:
                     if isinstance(message, AssistantMessage):
-                        self._report(message)
+                        await self._report(message)
                 result = await turn.wait()
             tokens = result.usage.input_tokens + result.usage.output_tokens
             cost = result.total_cost_usd if result.cost_usd is None else result.cost_usd
             return Response(result.text, result.num_turns, tokens, cost or 0.0)
         return None
 
-    def _report(self, message: AssistantMessage) -> None:
+    async def _report(self, message: AssistantMessage) -> None:
         if not (message.parent_tool_use_id or message.error):
             for block in message.content:
                 if isinstance(block, TextBlock):
+                    await self._room.acquire()
                     self._events.put(Message(block.text))

@@ -15,7 +15,6 @@ from trio_claude import (
     OptionsError,
     PermissionMode,
 )
-from trio_claude._options.validation import _CHECKS
 
 SECRETIVE = Options(
     env={"TOKEN": "hunter2"},
@@ -70,8 +69,10 @@ def test_permission_mode_takes_its_string():
     assert Options(permission_mode="plan").permission_mode is PermissionMode.PLAN
 
 
-def test_every_field_has_a_check():
-    assert {field.name for field in dataclasses.fields(Options)} - set(_CHECKS) == {"_spawn"}
+@pytest.mark.parametrize("name", [f.name for f in dataclasses.fields(Options) if f.name[0] != "_"])
+def test_every_field_has_a_check(name):
+    with pytest.raises(OptionsError, match=name):
+        Options(**{name: object()})
 
 
 @pytest.mark.parametrize(

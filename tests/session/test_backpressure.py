@@ -4,35 +4,65 @@ import math
 
 import pytest
 import trio
+import trio.testing
 
 import trio_claude as tc
-from tests.support import ASSISTANT, FOREVER, RESULT, next_result, until
-from trio_claude.testing import ControlReply, Crash, Emit, FakeCLI, Flood
+from tests.support import ASSISTANT, FOREVER, RESULT, ended, first_delta, next_result
+from trio_claude.testing import ControlReply, Crash, Emit, FakeCLI, Flood, ToolCall
 
 LIMIT = 200_000
-ONE_READ = 65_536
+IN_TRANSIT = 4 * 65_536  # the read that fills a buffer, and what the fake has yet to hand over
 
 
 def numbered(count):
     return b"".join(ASSISTANT.replace(b"Hello", b"%0900d" % number) for number in range(count))
 
 
-async def test_the_pump_pauses_at_the_limit_and_nothing_is_lost(autojump_clock):
-    options = FakeCLI([Flood(3000)]).options(max_buffered_bytes=LIMIT)
-    async with tc.query("Go.", options) as turn:
-        await trio.sleep(1)
-        assert LIMIT <= turn._mailbox.size < LIMIT + ONE_READ + 2000
-        assert len([text async for text in turn.text_stream()]) == 3000
+async def bytes_in(messages):
+    total = 0
+    async for message in messages:
+        if isinstance(message, tc.ResultMessage):
+            break
+        total += len(message.raw) + 1
+    return total
 
 
-async def test_a_consumer_that_stops_reading_can_still_interrupt(run_fake):
-    options = run_fake(FakeCLI([Flood()]), max_buffered_bytes=LIMIT, control_timeout=20)
-    async with tc.open_session(options) as session:
+async def test_a_paused_stream_loses_nothing_and_says_once_that_callbacks_wait(
+    autojump_clock, caplog
+):
+    called = []
+
+    async def gate(request):
+        called.append(trio.current_time())
+        return tc.Allow()
+
+    fake = FakeCLI([[Flood(3000), ToolCall("Bash")], []])
+    async with tc.query("Go.", fake.options(max_buffered_bytes=LIMIT, can_use_tool=gate)) as turn:
+        await trio.sleep(100)
+        await anext(turn.text_stream())
+        await trio.sleep(100)
+        assert len([text async for text in turn.text_stream()]) == 2999
+    assert called == [200]
+    assert caplog.text.count("no tool, hook or permission callback runs") == 1
+
+
+async def test_a_consumer_that_stops_reading_holds_only_the_limit_and_can_interrupt(autojump_clock):
+    async with tc.open_session(FakeCLI([Flood()]).options(max_buffered_bytes=LIMIT)) as session:
         async with session.turn("Go.") as turn:
-            await until(lambda: turn._mailbox.size >= LIMIT)
+            await trio.sleep(1)
             await session.interrupt()
-            assert (await turn.wait()).interrupted
+            assert LIMIT <= await bytes_in(turn) < LIMIT + IN_TRANSIT
+            assert turn.result.interrupted
         assert (await session.ask("next")).text == "next"
+
+
+async def test_a_reply_comes_from_behind_a_full_pipe(tmp_path):
+    options = FakeCLI([Flood()]).child_options(tmp_path, max_buffered_bytes=LIMIT)
+    async with tc.open_session(options) as session, session.turn("Go.") as turn:
+        await first_delta(turn)
+        await trio.testing.wait_all_tasks_blocked(0.1)
+        await session.interrupt()
+        assert (await turn.wait()).interrupted
 
 
 async def test_leaving_a_flood_unread_interrupts_it(autojump_clock):
@@ -50,14 +80,18 @@ async def test_reading_on_for_a_reply_has_a_limit(autojump_clock):
         await trio.sleep(1)
         with pytest.raises(tc.BufferLimitError, match="reply from the CLI was due"):
             await session.mcp_status()
-        assert 2 * LIMIT <= turn._mailbox.size < 2 * (LIMIT + ONE_READ) + 2000
+        held = []
+        with pytest.raises(tc.BufferLimitError):
+            async for message in turn:
+                held.append(len(message.raw) + 1)
+        assert 2 * LIMIT <= sum(held) < 2 * LIMIT + IN_TRANSIT
 
 
 async def test_a_crash_behind_a_paused_pump_loses_nothing(tmp_path):
     fake = FakeCLI([[Flood(90), Crash(2)]])
     async with tc.open_session(fake.child_options(tmp_path, max_buffered_bytes=40_000)) as session:
         async with session.turn("Go.") as turn:
-            await session._connection.finished.wait()
+            await ended(session)
             pieces = []
             with pytest.raises(tc.ProcessError):
                 async for text in turn.text_stream():
@@ -78,12 +112,37 @@ async def test_unused_messages_keep_only_the_newest(autojump_clock):
     assert kept == list(range(2000 - len(kept), 2000))
 
 
-async def test_used_messages_lose_nothing_between_turns(autojump_clock):
-    async with tc.open_session(FakeCLI([Flood(2000)]).options(max_buffered_bytes=LIMIT)) as session:
+async def test_used_messages_pause_the_stream_between_turns(autojump_clock):
+    async with tc.open_session(FakeCLI([Flood()]).options(max_buffered_bytes=LIMIT)) as session:
         await session.send("Go.")
         await trio.sleep(1)
-        assert session._router.unclaimed.size < LIMIT + ONE_READ + 2000
-        assert not (await next_result(session.messages())).is_error
+        await session.interrupt()
+        assert LIMIT <= await bytes_in(session.messages()) < LIMIT + IN_TRANSIT
+
+
+async def test_wait_idle_goes_at_the_pace_of_a_slow_reader(autojump_clock):
+    kept = []
+
+    async def read():
+        async for message in session.messages():
+            if isinstance(message, tc.AssistantMessage):
+                kept.append(int(message.text))
+                await trio.sleep(60 if len(kept) % 500 == 0 else 0)
+
+    options = FakeCLI([Emit(numbered(2000))]).options(max_buffered_bytes=LIMIT)
+    async with trio.open_nursery() as nursery, tc.open_session(options, prompt="Go.") as session:
+        nursery.start_soon(read)
+        await session.wait_idle()
+        assert len(kept) >= 1500
+    assert kept == list(range(2000))
+
+
+async def test_wait_idle_with_no_reader_ends_and_says_what_was_dropped(autojump_clock):
+    options = FakeCLI([Flood(2000)]).options(max_buffered_bytes=LIMIT)
+    async with tc.open_session(options, prompt="Go.") as session:
+        await session.wait_idle()
+        with pytest.raises(tc.BufferLimitError, match="dropped"):
+            await next_result(session.messages())
 
 
 async def test_unread_messages_never_block_a_turn_and_say_what_was_dropped(autojump_clock):

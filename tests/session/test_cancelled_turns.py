@@ -9,36 +9,45 @@ import trio_claude as tc
 from tests.support import FOREVER, bash, exists, first_delta, pid_in, until
 from trio_claude.testing import Thinking, open_scripted_model
 
-MORE_WORK = bash("touch too-late")
+
+async def cancel_when(session, ready):
+    with trio.CancelScope() as scope:
+        async with session.turn("Go.") as turn:
+            await first_delta(turn)
+            found = await ready()
+            scope.cancel()
+            await turn.wait()
+    assert scope.cancelled_caught
+    assert turn.result.interrupted
+    assert turn.result.cost_usd == session.total_cost_usd
+    assert (await session.ask("next")).text == "next"
+    return found
 
 
-def options_for(model):
-    return model.options(can_use_tool=lambda request: tc.Allow())
+@pytest.mark.parametrize("doing", ["Working", Thinking("Hmm")], ids=["text", "thinking"])
+async def test_cancelled_turn_stops_and_the_next_gets_its_own_answer(model, doing):
+    model.add([doing, FOREVER])
+    async with tc.open_session(model.options()) as session:
+        await cancel_when(session, trio.lowlevel.checkpoint)
+    assert len(model.requests) == 2
 
 
-@pytest.mark.parametrize("during", ["text", "thinking", "bash"])
-async def test_cancelled_turn_stops_and_the_next_gets_its_own_answer(model, during):
-    model.add(
-        {
-            "text": ["Working", FOREVER, MORE_WORK],
-            "thinking": [Thinking("Hmm"), FOREVER, MORE_WORK],
-            "bash": [bash("echo $$ > shell; sleep 300; touch too-late"), MORE_WORK],
-        }[during]
-    )
-    async with tc.open_session(options_for(model)) as session:
-        with trio.CancelScope() as scope:
-            async with session.turn("Go.") as turn:
-                await first_delta(turn)
-                shell = await pid_in(model.cwd / "shell") if during == "bash" else None
-                scope.cancel()
-                await turn.wait()
-        assert scope.cancelled_caught
-        assert turn.result.interrupted
-        assert turn.result.cost_usd == session.total_cost_usd
-        assert (await session.ask("next")).text == "next"
+async def test_cancelled_turn_kills_its_command_and_runs_no_more(model):
+    model.add([bash("echo $$ > shell; sleep 300; touch too-late"), bash("touch too-late")])
+    async with tc.open_session(model.options(can_use_tool=lambda request: tc.Allow())) as session:
+        shell = await cancel_when(session, lambda: pid_in(model.cwd / "shell"))
         await until(lambda: not exists(shell))
     assert len(model.requests) == 2
     assert not (model.cwd / "too-late").exists()
+
+
+async def test_a_cancel_behind_a_huge_prompt_does_not_end_the_session(model):
+    model.add(FOREVER)
+    async with tc.open_session(model.options(interrupt_timeout=1)) as session:
+        async with session.turn("word " * 6_000_000) as turn:
+            await trio.sleep(0.3)
+        assert turn.result.is_error  # interrupted, or found too long first
+        assert await session.mcp_status() == []
 
 
 async def test_cancelling_straight_after_the_prompt():

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import trio_claude as tc
-from tests.support import ASSISTANT, FOREVER, RESULT, first_delta
+from tests.support import ASSISTANT, FOREVER, RESULT, ended, first_delta
 from trio_claude.testing import (
     Crash,
     Delay,
@@ -59,13 +59,13 @@ async def test_an_unreported_crash_is_raised_at_block_exit(run_fake):
     with pytest.raises(tc.ProcessError, match="late"):
         async with tc.open_session(run_fake(fake)) as session:
             assert (await session.ask("Go.")).text == "Done"
-            await session._connection.finished.wait()
+            await ended(session)
 
 
 async def test_an_unreported_crash_does_not_hide_the_blocks_exception(run_fake):
     with pytest.raises(ZeroDivisionError):
         async with tc.open_session(run_fake(FakeCLI([Crash()])), prompt="Go.") as session:
-            await session._connection.finished.wait()
+            await ended(session)
             raise ZeroDivisionError
 
 

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 import trio_claude as tc
-from tests.support import exists, until
+from tests.support import executable, exists, pid_in, until
 from trio_claude.testing import (
     Crash,
     Delay,
@@ -100,11 +100,12 @@ async def test_map_refuses_bad_input_before_asking_anything():
         await pool.map(["late"])
 
 
-async def test_a_spare_that_died_is_replaced(tmp_path, caplog):
-    caplog.set_level("DEBUG", "trio_claude")
+async def test_a_spare_that_died_is_replaced(tmp_path):
     fake = FakeCLI()
-    async with tc.open_pool(fake.child_options(tmp_path), size=1) as pool:
-        [first] = [int(r.args[1]) for r in caplog.records if r.msg.startswith("Started")]
+    script = f'#!/bin/sh\necho $$ > {tmp_path}/pid\nexec {fake.install(tmp_path)} "$@"\n'
+    options = tc.Options(cli_path=executable(tmp_path / "cli", script), inherit_env=False)
+    async with tc.open_pool(options, size=1) as pool:
+        first = await pid_in(tmp_path / "pid")
         os.kill(first, signal.SIGKILL)
         await until(lambda: len(fake.launches) == 2)
         async with pool.session() as session:

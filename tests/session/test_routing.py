@@ -7,88 +7,8 @@ import trio
 import trio.testing
 
 import trio_claude as tc
-from tests.support import ASSISTANT, FOREVER, RESULT, first_delta, line, next_result
-from trio_claude._protocol.control import Lifecycle
-from trio_claude._session.router import Router
+from tests.support import FOREVER, RESULT, first_delta, next_result
 from trio_claude.testing import Delay, Emit, FakeCLI, Flood, Text
-
-
-def routed(*frames):
-    """What a turn for the prompt "mine" gets of these frames, and what is left unclaimed."""
-    router = Router(10**6, lambda: None)
-    turn = router.open_turn("mine")
-    for frame in frames:
-        if isinstance(frame, tuple):
-            router.on_lifecycle(Lifecycle(*frame))
-        elif isinstance(frame, dict):
-            router.on_result(*tc.Decoder().feed(line({"type": "result", **frame})))
-        else:
-            router.deliver(tc.Decoder().feed(ASSISTANT.replace(b"Hello", frame.encode())))
-    router.close()
-    return turn, router.unclaimed
-
-
-async def texts(mailbox):
-    found = []
-    while message := await mailbox.receive(trio.lowlevel.checkpoint):
-        found.append(message.text)
-    return found
-
-
-MINE = {"result": "my result", "user_message_uuids": ["mine"]}
-UNLISTED = {"result": "unlisted"}
-UNPROMPTED = {"result": "unprompted", "origin": {"kind": "task-notification"}}
-QUEUED, STARTED = ("mine", "queued"), ("mine", "started")
-
-
-@pytest.mark.parametrize(
-    ("frames", "own", "result", "others"),
-    [
-        (["a", UNLISTED, "b"], ["a"], "unlisted", ["b"]),
-        (["a", UNPROMPTED, UNLISTED], ["a"], "unlisted", ["unprompted"]),
-        (
-            [QUEUED, "x", UNPROMPTED, STARTED, "a", MINE, "y"],
-            ["a"],
-            "my result",
-            ["x", "unprompted", "y"],
-        ),
-        (
-            [("cron", "started"), "x", UNLISTED, ("cron", "completed"), "a", UNLISTED],
-            ["a"],
-            "unlisted",
-            ["x", "unlisted"],
-        ),
-        ([QUEUED, "x", UNLISTED, STARTED, MINE], [], "my result", ["x", "unlisted"]),
-        (
-            [QUEUED, "x", STARTED, "a", ("mine", "completed"), UNPROMPTED | MINE],
-            ["a"],
-            "my result",
-            ["x"],
-        ),
-        (
-            [STARTED, {"result": "theirs", "user_message_uuids": ["z"]}, MINE],
-            [],
-            "my result",
-            ["theirs"],
-        ),
-        ([QUEUED, ("mine", "cancelled"), "x"], [], "", ["x"]),
-    ],
-    ids=[
-        "uncorrelated",
-        "origin",
-        "behind-unprompted",
-        "cron",
-        "queued",
-        "folded",
-        "foreign",
-        "dropped",
-    ],
-)
-async def test_who_owns_what(frames, own, result, others):
-    turn, unclaimed = routed(*frames)
-    assert await texts(turn.mailbox) == own
-    assert turn.result.text == result
-    assert await texts(unclaimed) == others
 
 
 async def test_many_tasks_share_a_session_in_order():
@@ -216,7 +136,14 @@ async def test_new_output_reaches_the_turn():
 
 
 @pytest.mark.parametrize(
-    ("prompt", "kind"), [(" ", ValueError), ([], ValueError), (b"x", TypeError), ([{}], TypeError)]
+    ("prompt", "kind"),
+    [
+        *[(empty, ValueError) for empty in (" ", [], [""], [tc.TextBlock("\n"), " "])],
+        *[(wrong, TypeError) for wrong in (b"x", [{}], [tc.TextBlock(None)], [tc.TextBlock(1)])],
+        ([tc.ImageBlock(None)], ValueError),
+        ([tc.ImageBlock(tc.Source("base64", "image/png"))], ValueError),
+        ([tc.DocumentBlock(tc.Source("url", url="https://a.test/a.pdf"), title=3)], ValueError),
+    ],
 )
 async def test_a_bad_prompt_is_refused_and_harms_nothing(prompt, kind):
     async with tc.open_session(FakeCLI().options()) as session:
@@ -233,3 +160,45 @@ async def test_the_blocks_exception_comes_out_as_it_is(error):
             raise error
     assert repr(caught.value) == repr(error)  # trio itself copies a group
     assert isinstance(error, ExceptionGroup) or error.__context__ is None
+
+
+@pytest.mark.parametrize("second", [aiter, tc.Turn.text_stream, tc.Turn.wait])
+@pytest.mark.parametrize("pause", [0, 1.5], ids=["waiting", "busy"])
+async def test_a_second_reader_raises(autojump_clock, second, pause):
+    async def read(way):
+        if way is tc.Turn.wait:
+            await turn.wait()
+            return
+        async for _ in way(turn):
+            await trio.sleep(pause)
+
+    async with tc.query("Go.", FakeCLI([Text("a b c d e f", delay=1)]).options()) as turn:
+        with pytest.RaisesGroup(pytest.RaisesExc(RuntimeError, match="start_turn")):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(read, aiter)
+                await trio.sleep(0.5)
+                nursery.start_soon(read, second)
+
+
+async def test_a_reader_whose_messages_another_took_is_told(autojump_clock):
+    async with tc.query("Go.", FakeCLI(["a b c"]).options()) as turn:
+        await anext(turn)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(turn.wait)
+        with pytest.raises(RuntimeError, match="start_turn"):
+            await anext(turn)
+        assert (await turn.wait()).text == "a b c"
+
+
+async def test_reading_may_be_handed_from_task_to_task(autojump_clock):
+    pieces = []
+
+    async def read_one():
+        pieces.append(await anext(turn.text_stream()))
+
+    async with tc.query("Go.", FakeCLI([Text("a b c d", delay=1)]).options()) as turn:
+        for _ in range(2):
+            await read_one()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(read_one)
+        assert "".join(pieces) == (await turn.wait()).text

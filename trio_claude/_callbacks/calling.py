@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextvars
 import inspect
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import trio
 
 # The task whose callback a worker thread runs. `trio.from_thread` carries it back into trio.
-_thread_caller = contextvars.ContextVar[trio.lowlevel.Task | None]("caller", default=None)
+_thread_caller = contextvars.ContextVar[trio.lowlevel.Task]("caller")
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -25,20 +26,30 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
         _thread_caller.set(caller)
         return bound()
 
-    # A thread cannot be killed, and waiting for one would leave the session's end unbounded.
-    value = await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True)
+    # A thread cannot be killed, and waiting for one would leave the session's end unbounded. An
+    # abandoned one keeps its place in its limiter, so it shares none; the CLI bounds their number.
+    limiter = trio.CapacityLimiter(math.inf)
+    value = await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True, limiter=limiter)
     return await value if inspect.isawaitable(value) else value
 
 
-def acting_task() -> trio.lowlevel.Task:
-    """The current task, or the one whose callback's thread has called into it."""
-    return _thread_caller.get() or trio.lowlevel.current_task()
+def acts_for(nursery: trio.Nursery) -> bool:
+    """Whether a task of `nursery` is waiting for the current task, directly or through a thread."""
+    task = trio.lowlevel.current_task()
+    if runs_under(nursery, task):
+        return True
+    # A thread calls back as a child of the root. Any other task has only inherited the variable.
+    lineage = [task, *(parent.parent_task for parent in _nurseries_above(task))]
+    caller = lineage[-2].context.get(_thread_caller) if len(lineage) > 1 else None
+    return caller is not None and runs_under(nursery, caller)
 
 
 def runs_under(nursery: trio.Nursery, task: trio.lowlevel.Task) -> bool:
     """Whether `task` belongs to `nursery`, however indirectly."""
+    return nursery in _nurseries_above(task)
+
+
+def _nurseries_above(task: trio.lowlevel.Task) -> Iterator[trio.Nursery]:
     while (parent := task.parent_nursery) is not None:
-        if parent is nursery:
-            return True
+        yield parent
         task = parent.parent_task
-    return False

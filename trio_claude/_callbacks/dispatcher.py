@@ -6,6 +6,7 @@ error, so the only safe course is to end the session with the question still ope
 
 from __future__ import annotations
 
+import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,9 +20,10 @@ from .._groups import is_cancellation
 from .._protocol import mcp
 from .._protocol.base import present
 from .._protocol.control import ControlRequest, answer_line, refusal_line
-from .._protocol.hooks import HookInput, hook_answer, hook_input
+from .._protocol.hooks import HookCall, HookInput, hook_answer, hook_input
 from .._protocol.permissions import Allow, Deny, PermissionRequest, permission_answer
-from .calling import acting_task, call, runs_under
+from .._protocol.state import End, State
+from .calling import acts_for, call
 from .hooks import Hook
 from .mounted import MountedServer, is_server_object
 from .tools import ToolServer
@@ -50,19 +52,21 @@ class Callbacks(Protocol):
     def mcp_servers(self) -> Mapping[str, Any]: ...
 
 
-class Host(Protocol):
-    """The part of the session that the dispatcher acts on."""
-
-    def write(self, line: bytes, /) -> object: ...
-    def expect_interrupt(self) -> None: ...
-    def callback_failed(self, error: BaseException, /) -> None: ...
-
-
 class Dispatcher:
-    def __init__(self, callbacks: Callbacks, host: Host, nursery: trio.Nursery) -> None:
+    def __init__(
+        self,
+        callbacks: Callbacks,
+        nursery: trio.Nursery,
+        state: State,
+        write: Callable[[bytes], object],
+        on_end: Callable[[End, BaseException], None],
+    ) -> None:
+        self.last_ended_at = -math.inf
         self._callbacks = callbacks
-        self._host = host
         self._nursery = nursery
+        self._state = state
+        self._write = write
+        self._on_end = on_end
         self._hooks = {str(position): hook for position, hook in enumerate(callbacks.hooks)}
         self.servers: dict[str, ToolServer | MountedServer] = {
             name: MountedServer(server, self._start_task)
@@ -74,14 +78,19 @@ class Dispatcher:
         # By request id. An MCP call is withdrawn by server and JSON-RPC id, so it has both keys.
         self._running: dict[object, trio.CancelScope] = {}
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
     def in_callback(self) -> bool:
-        return runs_under(self._nursery, acting_task())
+        return acts_for(self._nursery)
 
     def start(self, frame: ControlRequest) -> None:
+        """The callback runs in a copy of the current context."""
         try:
             job = self._job_for(frame.request)
         except (LookupError, msgspec.ValidationError) as error:
-            self._host.write(refusal_line(frame.request_id, f"Unsupported request: {error}"))
+            self._write(refusal_line(frame.request_id, f"Unsupported request: {error}"))
             return
         keys: list[object] = [frame.request_id]
         if frame.request["subtype"] == "mcp_message":
@@ -108,7 +117,7 @@ class Dispatcher:
                 await work()
             except BaseException as error:
                 if not is_cancellation(error):
-                    self._host.callback_failed(error)
+                    self._on_end(End.CALLBACK_FAILED, error)
                 raise
 
         self._nursery.start_soon(loudly, name="trio_claude callback")
@@ -118,24 +127,25 @@ class Dispatcher:
     ) -> None:
         with scope:
             await trio.lowlevel.checkpoint_if_cancelled()
-            self._host.write(answer_line(frame.request_id, await job()))
+            self._write(answer_line(frame.request_id, await job()))
         for key in keys:
             self._running.pop(key, None)
+        self.last_ended_at = trio.current_time()
         if scope.cancelled_caught and len(keys) > 1:
             # The CLI withdrew the MCP call, but still holds open the request that carried it.
             refusal = mcp.rpc_error(frame.request["message"], mcp.REQUEST_CANCELLED, "Cancelled.")
-            self._host.write(answer_line(frame.request_id, {"mcp_response": refusal}))
+            self._write(answer_line(frame.request_id, {"mcp_response": refusal}))
 
     def _job_for(self, request: dict[str, Any]) -> _Job:
         match request["subtype"]:
             case "can_use_tool":
                 return partial(self._permission, msgspec.convert(request, PermissionRequest))
             case "hook_callback":
-                hook = self._hooks[request["callback_id"]]
-                return partial(self._hook, hook, hook_input(request["input"]))
+                hook = msgspec.convert(request, HookCall)
+                return partial(self._hook, self._hooks[hook.callback_id], hook_input(hook.input))
             case "mcp_message":
-                server = self.servers[request["server_name"]]
-                return partial(self._mcp, server, msgspec.convert(request["message"], mcp.Rpc))
+                carried = msgspec.convert(request, mcp.McpCall)
+                return partial(self._mcp, self.servers[carried.server_name], carried.message)
             case "elicitation":
                 return partial(self._elicit, msgspec.convert(request, mcp.ElicitationRequest))
             case other:
@@ -157,7 +167,7 @@ class Dispatcher:
         except ToolError as error:
             return Deny(str(error))
         if isinstance(decision, Deny) and decision.interrupt:
-            self._host.expect_interrupt()
+            self._state.expect_interrupt()
         return decision
 
     async def _mcp(self, server: ToolServer | MountedServer, message: mcp.Rpc) -> Mapping[str, Any]:

@@ -36,8 +36,15 @@ class MountedServer:
         self._waiting: dict[object, trio.MemorySendChannel[mcp.Rpc]] = {}
 
     async def answer(self, message: mcp.Rpc) -> mcp.Rpc:
-        if message.get("method") == "initialize":  # also how the CLI reconnects
+        # `initialize` is also how the CLI reconnects.
+        if message.get("method") == "initialize" or self._inbox is None:
             self._connect()
+        try:
+            return await self._pass_on(message)
+        except ValueError as error:  # pydantic's, for a message that is not JSON-RPC
+            return mcp.rpc_error(message, mcp.INVALID_REQUEST, str(error))
+
+    async def _pass_on(self, message: mcp.Rpc) -> mcp.Rpc:
         if "id" not in message or "method" not in message:
             self._tell(message)
             return mcp.rpc_result(message, {})

@@ -1,22 +1,30 @@
-"""`Options`: everything that shapes a session. docs/options.md describes each field."""
+"""`Options`: each field with its check and its way to the CLI. docs/options.md describes them."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 from .._callbacks.dispatcher import ElicitationCallback, PermissionCallback
 from .._callbacks.hooks import Hook
 from .._protocol.decoder import MAX_LINE_BYTES
+from .._protocol.mcp import PYTHON_SERVER
 from .._protocol.permissions import PermissionMode
+from .._protocol.schema import output_schema
+from . import checks as c
+from . import values as v
 from .agents import AgentDefinition, Effort
+from .conflicts import refuse_conflicts
+from .declaring import NOTHING, absolute, declarations, joined, option
 from .servers import McpServer
-from .validation import validate
 
 StrPath: TypeAlias = str | os.PathLike[str]
+
+# These start turns by themselves, or work that goes on after the result.
+_BACKGROUND_TOOLS = ("CronCreate", "ScheduleWakeup", "Monitor", "Workflow")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -28,76 +36,136 @@ class Options:
     """
 
     # The process
-    cli_path: StrPath | None = None
-    cwd: StrPath | None = None
-    env: Mapping[str, str | None] = field(default_factory=dict)
-    inherit_env: bool = True
-    extra_args: Mapping[str, str | None] = field(default_factory=dict)
-    stderr: Callable[[str], object] | None = None
-    record_to: StrPath | None = None
+    cli_path: StrPath | None = option(None, c.path)
+    cwd: StrPath | None = option(None, c.path)
+    env: Mapping[str, str | None] = option(NOTHING, c.environment(c.optional(c.argument)))
+    inherit_env: bool = option(True, c.flag)
+    extra_args: Mapping[str, str | None] = option(NOTHING, v.extra_args)
+    stderr: Callable[[str], object] | None = option(None, v.stderr)
+    record_to: StrPath | None = option(None, c.path)
 
     # The model
-    model: str | None = None
-    fallback_model: str | None = None
-    system_prompt: str | None = None
-    append_system_prompt: str | None = None
-    thinking: Literal["adaptive", "disabled"] | None = None
-    max_thinking_tokens: int | None = None
-    thinking_display: Literal["summarized", "omitted"] | None = None
-    effort: Effort | None = None
-    betas: Sequence[str] = ()
-    output_type: Any = None
-    max_turns: int | None = None
-    max_budget_usd: float | None = None
-    task_budget: int | None = None
+    model: str | None = option(None, c.word, flag="model")
+    fallback_model: str | None = option(None, c.word, flag="fallback-model")
+    system_prompt: str | None = option(
+        None,
+        c.text,
+        handshake="systemPrompt",
+        spell=lambda o: None if o.system_prompt is None else [o.system_prompt],
+    )
+    append_system_prompt: str | None = option(None, c.text, handshake="appendSystemPrompt")
+    thinking: Literal["adaptive", "disabled"] | None = option(
+        None, c.one_of("adaptive", "disabled"), flag="thinking"
+    )
+    max_thinking_tokens: int | None = option(None, c.count, flag="max-thinking-tokens")
+    thinking_display: Literal["summarized", "omitted"] | None = option(
+        None, c.one_of("summarized", "omitted"), flag="thinking-display"
+    )
+    effort: Effort | None = option(None, c.one_of(*get_args(Effort)), flag="effort")
+    betas: Sequence[str] = option(
+        (), c.list_of(c.word), flag="betas", spell=lambda o: joined(o.betas) or None
+    )
+    output_type: Any = option(
+        None,
+        v.output_type,
+        handshake="jsonSchema",
+        spell=lambda o: None if o.output_type is None else output_schema(o.output_type),
+    )
+    max_turns: int | None = option(None, c.count, flag="max-turns")
+    max_budget_usd: float | None = option(None, c.amount, flag="max-budget-usd")
+    task_budget: int | None = option(None, c.count, flag="task-budget")
 
     # Tools and permissions
-    tools: Sequence[str] | None = None
-    allowed_tools: Sequence[str] = ()
-    disallowed_tools: Sequence[str] = ()
-    permission_mode: PermissionMode | str = PermissionMode.DEFAULT
-    permission_prompt_tool_name: str | None = None
-    can_use_tool: PermissionCallback | None = None
-    hooks: Sequence[Hook] = ()
-    python_tools: Sequence[Callable[..., Any]] = ()
-    mcp_servers: Mapping[str, McpServer] = field(default_factory=dict)
-    strict_mcp_config: bool = False
-    on_elicitation: ElicitationCallback | None = None
-    agents: Mapping[str, AgentDefinition] = field(default_factory=dict)
-    background_tasks: bool = False
+    tools: Sequence[str] | None = option(
+        None, c.list_of(c.word), flag="tools", spell=lambda o: joined(o.tools)
+    )
+    allowed_tools: Sequence[str] = option(
+        (), c.list_of(v.rule), flag="allowedTools", spell=lambda o: joined(_allowed(o)) or None
+    )
+    disallowed_tools: Sequence[str] = option(
+        (),
+        c.list_of(v.rule),
+        flag="disallowedTools",
+        spell=lambda o: joined(_disallowed(o)) or None,
+    )
+    # Always passed: the CLI's own default differs between releases.
+    permission_mode: PermissionMode | str = option(
+        PermissionMode.DEFAULT, c.one_of(*PermissionMode), flag="permission-mode"
+    )
+    permission_prompt_tool_name: str | None = option(
+        None,
+        c.word,
+        flag="permission-prompt-tool",
+        spell=lambda o: "stdio" if o.can_use_tool else o.permission_prompt_tool_name,
+    )
+    can_use_tool: PermissionCallback | None = option(None, c.function)
+    hooks: Sequence[Hook] = option((), c.list_of(c.instance(Hook, "a Hook(event, callback)")))
+    python_tools: Sequence[Callable[..., Any]] = option((), v.python_tools)
+    mcp_servers: Mapping[str, McpServer] = option(NOTHING, c.dict_of(v.server))
+    strict_mcp_config: bool = option(False, c.flag, flag="strict-mcp-config")
+    on_elicitation: ElicitationCallback | None = option(None, c.function)
+    agents: Mapping[str, AgentDefinition] = option(
+        NOTHING,
+        c.dict_of(c.instance(AgentDefinition, "an AgentDefinition")),
+        handshake="agents",
+        spell=lambda o: dict(o.agents) or None,
+    )
+    background_tasks: bool = option(
+        False,
+        c.flag,
+        variable="CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
+        spell=lambda o: not o.background_tasks,
+    )
 
     # What the CLI loads
-    settings: Mapping[str, Any] | StrPath | None = None
-    setting_sources: Sequence[Literal["user", "project", "local"]] | None = None
-    sandbox: Mapping[str, Any] | None = None
-    add_dirs: Sequence[StrPath] = ()
-    plugins: Sequence[StrPath] = ()
-    skills: Sequence[str] | Literal["all"] | None = None
+    settings: Mapping[str, Any] | StrPath | None = option(None, v.settings)
+    setting_sources: Sequence[Literal["user", "project", "local"]] | None = option(
+        None,
+        c.list_of(c.one_of("user", "project", "local")),
+        flag="setting-sources",
+        spell=lambda o: joined(o.setting_sources),
+    )
+    sandbox: Mapping[str, Any] | None = option(None, v.json_object)
+    add_dirs: Sequence[StrPath] = option(
+        (), c.list_of(c.path), flag="add-dir", spell=lambda o: list(map(absolute, o.add_dirs))
+    )
+    plugins: Sequence[StrPath] = option(
+        (), c.list_of(c.path), flag="plugin-dir", spell=lambda o: list(map(absolute, o.plugins))
+    )
+    skills: Sequence[str] | Literal["all"] | None = option(
+        None, v.skills, handshake="skills", spell=lambda o: None if o.skills == "all" else o.skills
+    )
 
     # History
-    resume: str | None = None
-    resume_session_at: str | None = None
-    continue_conversation: bool = False
-    fork_session: bool = False
-    session_id: str | None = None
-    persist_session: bool = True
-    enable_file_checkpointing: bool = False
+    resume: str | None = option(None, c.word, flag="resume")
+    resume_session_at: str | None = option(None, c.word, flag="resume-session-at")
+    continue_conversation: bool = option(False, c.flag, flag="continue")
+    fork_session: bool = option(False, c.flag, flag="fork-session")
+    session_id: str | None = option(None, v.session_id, flag="session-id")
+    persist_session: bool = option(
+        True, c.flag, flag="no-session-persistence", spell=lambda o: not o.persist_session
+    )
+    enable_file_checkpointing: bool = option(
+        False, c.flag, variable="CLAUDE_CODE_ENABLE_SDK_FILE_CHECKPOINTING"
+    )
 
     # The stream and its limits
-    include_partial_messages: bool = True
-    include_hook_events: bool = False
-    forward_subagent_text: bool = False
-    max_line_bytes: int = MAX_LINE_BYTES
-    max_buffered_bytes: int = 8 * 1024 * 1024
-    startup_timeout: float = 60.0
-    control_timeout: float = 60.0
-    interrupt_timeout: float = 2.5
+    include_partial_messages: bool = option(True, c.flag, flag="include-partial-messages")
+    include_hook_events: bool = option(False, c.flag, flag="include-hook-events")
+    forward_subagent_text: bool = option(False, c.flag, handshake="forwardSubagentText")
+    max_line_bytes: int = option(MAX_LINE_BYTES, c.count)
+    max_buffered_bytes: int = option(8 * 1024 * 1024, c.count)
+    startup_timeout: float = option(60.0, c.seconds)
+    control_timeout: float = option(60.0, c.seconds)
+    interrupt_timeout: float = option(2.5, c.seconds)
+    idle_timeout: float | None = option(None, c.seconds)
 
     # Stands in for starting a process: where `trio_claude.testing` plugs in.
     _spawn: Any = None
 
     def __post_init__(self) -> None:
-        validate(self)
+        c.apply(self, _CHECKS)
+        refuse_conflicts(self)
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with these fields changed."""
@@ -129,4 +197,34 @@ class Options:
         return f"Options({', '.join(changed)})"
 
 
+def spelt(options: Options, way: Literal["flag", "variable", "handshake"]) -> dict[str, Any]:
+    """The options that travel this way, by the CLI's names. One that is off is `None`."""
+    values = {
+        name: each.spell(options) if each.spell else getattr(options, field)
+        for field, each in _DECLARED.items()
+        if (name := getattr(each, way))
+    }
+    return {name: None if value is False else value for name, value in values.items()}
+
+
+def stand_in(options: Options) -> Any:
+    return options._spawn  # noqa: SLF001 (its own module)
+
+
+def _allowed(options: Options) -> Iterator[str]:
+    yield from options.allowed_tools
+    if options.python_tools:
+        yield f"mcp__{PYTHON_SERVER}"
+    if options.skills == "all":
+        yield "Skill"
+    else:
+        yield from (f"Skill({name})" for name in options.skills or ())
+
+
+def _disallowed(options: Options) -> tuple[str, ...]:
+    return (*options.disallowed_tools, *(() if options.background_tasks else _BACKGROUND_TOOLS))
+
+
+_DECLARED = declarations(Options)
+_CHECKS = {name: declared.check for name, declared in _DECLARED.items()}
 _DEFAULTS = Options()

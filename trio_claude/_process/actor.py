@@ -2,143 +2,125 @@
 
 from __future__ import annotations
 
-import os
-from collections import deque
+import logging
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
-from typing import BinaryIO, Protocol
+from contextlib import suppress
+from typing import Protocol
 
 import trio
 
-from .._errors import BufferLimitError, ClaudeError, OptionsError, StreamError
+from .._errors import ClaudeError
+from .._options.conflicts import has_history
 from .._options.options import Options
-from .._options.validation import has_history
 from .._protocol.decoder import FrameDecoder
+from .._protocol.errors import BufferLimitError, StreamError
 from .._protocol.frames import Frame
+from .._protocol.state import End
 from .child import Child
+from .outbox import Outbox
 from .process import Exit
 from .stderr import StderrLog
+from .trace import log, received
 
 _FRAMES_PER_STEP = 200
+_LONG_PAUSE = 10.0
 
 
 class Sink(Protocol):
-    """Where frames go. It calls `Actor.wake` when `is_full` or `reply_due` may have changed."""
+    """Where frames go."""
 
-    def accept(self, frames: list[Frame]) -> None: ...
-    def is_full(self) -> bool: ...
+    @property
     def reply_due(self) -> bool: ...
-    def stop(self, cause: ClaudeError | None) -> None: ...
-    def callback_failed(self, error: BaseException, /) -> None: ...
-
-
-class Outgoing:
-    """A line for the CLI. `settled` is set once it is `written`, or never will be."""
-
-    def __init__(self, line: bytes) -> None:
-        self.line = line
-        self.written = False
-        self.settled = trio.Event()
+    def accept(self, data: bytes, frames: list[Frame]) -> None: ...
+    def is_full(self) -> bool: ...
 
 
 class Actor:
-    """Pumps stdout into a sink, writes whole lines to stdin, and drains stderr."""
+    """Pumps stdout into a sink, writes the outbox to stdin, and drains stderr.
 
-    def __init__(self, child: Child, options: Options, sink: Sink) -> None:
+    It tells `on_end` whatever ends the session, and `on_end` must then call `stop`.
+    """
+
+    def __init__(
+        self, child: Child, options: Options, on_end: Callable[[End, BaseException | None], None]
+    ) -> None:
         self.exit: Exit | None = None
         self.stderr = StderrLog()
+        self.outbox = Outbox(child)
         self._child = child
         self._options = options
-        self._sink = sink
-        self._outbox: deque[Outgoing] = deque()
-        self._idle_writer = trio.lowlevel.ParkingLot()
-        self._writing = trio.CancelScope()
+        self._on_end = on_end
         self._paused = trio.lowlevel.ParkingLot()
         self._fault: BaseException | None = None
         self._overdraft = 0  # bytes read since the sink filled up
-
-    @property
-    def stopping(self) -> bool:
-        return self._writing.cancel_called
-
-    def write(self, line: bytes) -> Outgoing:
-        outgoing = Outgoing(line)
-        if self.stopping:
-            outgoing.settled.set()
-        else:
-            self._outbox.append(outgoing)
-            self._idle_writer.unpark_all()
-        return outgoing
+        self._warned = False
 
     def wake(self) -> None:
-        if self._paused:
-            self._paused.unpark_all()
+        """The sink's `is_full` or `reply_due` may have changed."""
+        self._paused.unpark_all()
 
     def stop(self) -> None:
         self._child.stop()
-        self._writing.cancel()
+        self.outbox.close()
         self.wake()
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self) -> None:
+    async def run(self, sink: Sink) -> None:
         """Run until the child is reaped and its output is delivered. It cannot be cancelled."""
+        self._sink = sink
         # Shielded, since a CLI whose stdout is unread takes 2 s longer to exit. `stop` bounds it.
         with trio.CancelScope(shield=True):
             try:
                 async with trio.open_nursery() as nursery:
                     for job in (self._pump, self._write_lines, self._drain_stderr):
-                        nursery.start_soon(self._contain, job)
-                    await self._contain(self._supervise)
+                        nursery.start_soon(self._end_session_on_error, job)
+                    await self._end_session_on_error(self._supervise)
             finally:
                 self._child.close()
         if self._fault:
             raise self._fault
 
     @trio.lowlevel.enable_ki_protection
-    async def _contain(self, job: Callable[[], Awaitable[None]]) -> None:
-        """Turn a job's end into the session's. An error must not cancel the others' cleanup."""
+    async def _end_session_on_error(self, job: Callable[[], Awaitable[None]]) -> None:
+        """An error must not cancel the other jobs' cleanup."""
         try:
             await job()
         except ClaudeError as error:
-            self._sink.stop(error)
+            self._on_end(End.BROKEN, error)
         except BaseException as error:
             self._fail(error)
 
     def _fail(self, error: BaseException) -> None:
         self._fault = self._fault or error
-        self._sink.callback_failed(error)
+        self._on_end(End.CALLBACK_FAILED, error)
 
     async def _supervise(self) -> None:
         self.exit = await self._child.supervise()
-        self._sink.stop(None)
+        self._on_end(End.EXITED, None)
 
     async def _pump(self) -> None:
-        try:
-            with ExitStack() as stack:
-                path = self._options.record_to
-                await self._deliver(stack.enter_context(_open_recording(path)) if path else None)
-        except ClaudeError as error:
-            self._sink.stop(error)
-        self._sink.stop(None)
+        await self._end_session_on_error(self._deliver)
+        self._on_end(End.EXITED, None)
         while await self._child.read_stdout():
             pass
 
-    async def _deliver(self, recording: BinaryIO | None) -> None:
+    async def _deliver(self) -> None:
         options, sink, read = self._options, self._sink, self._child.read_stdout
         total = None if has_history(options) else 0.0
         decoder = FrameDecoder(options.max_line_bytes, control_frames=True, total_cost_usd=total)
         while data := await read():
-            if recording:
-                recording.write(data)
             frames: list[Frame] = []
             try:
                 decoder.feed(data, frames)
             finally:
-                sink.accept(frames)
+                if log.isEnabledFor(logging.DEBUG):
+                    received(self._child.pid, frames)
+                sink.accept(data, frames)
             # A reader gets one time slice to each of our steps. Without these extra ones a burst
             # would pile up to the limit, however quick the reader.
-            for _ in range(len(frames) // _FRAMES_PER_STEP):
-                await trio.lowlevel.checkpoint()
+            if len(frames) >= _FRAMES_PER_STEP:
+                for _ in range(len(frames) // _FRAMES_PER_STEP):
+                    await trio.lowlevel.checkpoint()
             if sink.is_full():
                 await self._wait_for_room(len(data))
             else:
@@ -146,7 +128,7 @@ class Actor:
         frames = []
         with suppress(StreamError):  # half a line means that the CLI died, and that is the error
             decoder.close(frames)
-        sink.accept(frames)
+        sink.accept(b"", frames)
 
     async def _wait_for_room(self, just_read: int) -> None:
         """Pause while the sink is full, unless something is awaited from behind its data."""
@@ -155,7 +137,7 @@ class Actor:
         while self._sink.is_full():
             if self.exit is not None:  # no more than a pipe's worth is left
                 return
-            if self._sink.reply_due() or self.stopping:
+            if self._sink.reply_due or self.outbox.closed:
                 if self._overdraft > self._options.max_line_bytes:
                     raise BufferLimitError(
                         "Unread messages grew past max_buffered_bytes and max_line_bytes together "
@@ -163,22 +145,27 @@ class Actor:
                         "while a control request is open, or raise the limits."
                     )
                 return
-            await self._paused.park()
+            await self._pause()
         self._overdraft = 0
 
+    async def _pause(self) -> None:
+        if not self._warned:
+            with trio.move_on_after(_LONG_PAUSE):
+                return await self._paused.park()
+            self._warned = True
+            log.warning(
+                "Nothing has been read from CLI %s for %g s, with max_buffered_bytes unread. Until "
+                "its turn or messages() is read again, no tool, hook or permission callback runs.",
+                self._child.pid,
+                _LONG_PAUSE,
+            )
+        else:
+            await self._paused.park()
+
     async def _write_lines(self) -> None:
-        """The only writer, so that a cancelled caller never leaves half a line."""
-        with self._writing, suppress(trio.BrokenResourceError):
-            while True:
-                while not self._outbox:
-                    await self._idle_writer.park()
-                await self._child.write(self._outbox[0].line)
-                self._outbox[0].written = True
-                self._outbox.popleft().settled.set()
-        self._sink.stop(None)
+        await self.outbox.run()
+        self._on_end(End.EXITED, None)
         self._child.close_stdin()
-        while self._outbox:
-            self._outbox.popleft().settled.set()
 
     async def _drain_stderr(self) -> None:
         callback = self._options.stderr
@@ -193,10 +180,3 @@ class Actor:
                     self._fail(error)
             if not data:
                 return
-
-
-def _open_recording(path: str | os.PathLike[str]) -> BinaryIO:
-    try:
-        return open(path, "wb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
-    except OSError as error:
-        raise OptionsError(f"Cannot write record_to: {error}. Choose another path.") from error

@@ -6,7 +6,7 @@ import os
 from typing import Protocol
 
 from .._errors import ClaudeError
-from .._options.options import Options
+from .._options.options import Options, stand_in
 from .discovery import find_cli
 from .launch import Launch
 from .process import Exit, KeptProcess
@@ -45,8 +45,8 @@ class Child(Protocol):
 
 def spawn(options: Options, launch: Launch) -> Child:
     """Begin to start the CLI. This is no checkpoint."""
-    if options._spawn is not None:
-        child: Child = options._spawn(launch)
+    if start := stand_in(options):
+        child: Child = start(launch)
         return child
     if not POSIX:
         raise ClaudeError(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._errors import CLINotFoundError
+from .._options.declaring import absolute
 from .._options.options import Options
 
 PATH_VARIABLE = "TRIO_CLAUDE_CLI_PATH"
@@ -49,7 +50,7 @@ def find_cli(options: Options) -> Found:
         if given:
             name = os.path.expanduser(given)
             on_path = shutil.which(name, path=search_path) if os.sep not in name else None
-            return _checked(Found(os.path.abspath(on_path or name), source))
+            return _checked(Found(absolute(on_path or name), source))
     candidates = [found for found in _candidates(search_path) if os.path.isfile(found.path)]
     if not candidates:
         raise CLINotFoundError(

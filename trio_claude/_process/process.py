@@ -16,6 +16,8 @@ from typing import NamedTuple
 import trio
 
 from .._errors import ClaudeError, CLINotFoundError, OptionsError, ProcessError
+from .._groups import lone_error
+from .._waiting import set_within
 from . import keeper
 from .discovery import HOW_TO_INSTALL, check_interpreter
 from .launch import Launch
@@ -52,8 +54,7 @@ class KeptProcess:
         self._launch = launch
         self._exit = Exit(None, unprompted=True)
         self._failure: ClaudeError | None = None
-        self._patience = trio.CancelScope()
-        self._stopped = False
+        self._stopped = trio.Event()
         self._running = trio.Event()
         # Nothing here is a checkpoint, so there is no half-started state to be cancelled in.
         with ExitStack() as ours, ExitStack() as theirs:
@@ -94,18 +95,14 @@ class KeptProcess:
         await self._stdin.send_all(data)
 
     async def supervise(self) -> Exit:
-        lifeline = trio.SocketStream(self._lifeline)
-        reports = b""
-        with self._patience:
-            with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # stopped meanwhile
-                await lifeline.send_all(self._job())
-            with suppress(trio.BrokenResourceError):
-                async for data in lifeline:
-                    *lines, reports = (reports + data).split(b"\n")
-                    for line in lines:
-                        self._note(line.decode().split())
-        if self._patience.cancelled_caught:
-            _log.warning("The keeper of CLI %s is stuck, and is being killed.", self.pid)
+        gone = trio.Event()
+        with lone_error():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._hear_reports, gone)
+                await self._stopped.wait()
+                if not await set_within(gone, _KEEPER_LIMIT):
+                    _log.warning("The keeper of CLI %s is stuck, and is being killed.", self.pid)
+                    nursery.cancel_scope.cancel()
         # Its end of the lifeline closes as it exits, so this is a formality unless it is stuck.
         self._keeper.kill()
         self._keeper.wait()
@@ -117,10 +114,23 @@ class KeptProcess:
             raise self._failure
         return self._exit
 
+    @trio.lowlevel.enable_ki_protection
+    async def _hear_reports(self, gone: trio.Event) -> None:
+        lifeline = trio.SocketStream(self._lifeline)
+        reports = b""
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # stopped meanwhile
+            await lifeline.send_all(self._job())
+        with suppress(trio.BrokenResourceError):
+            async for data in lifeline:
+                *lines, reports = (reports + data).split(b"\n")
+                for line in lines:
+                    self._note(line.decode().split())
+        gone.set()
+        self._stopped.set()
+
     def stop(self) -> None:
-        if not self._stopped:
-            self._stopped = True
-            self._patience.deadline = trio.current_time() + _KEEPER_LIMIT
+        if not self._stopped.is_set():
+            self._stopped.set()
             with suppress(OSError):
                 self._lifeline.shutdown(socket.SHUT_WR)
 

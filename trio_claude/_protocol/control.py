@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import msgspec
 
 from .base import Value
-from .blocks import DocumentBlock, ImageBlock, TextBlock
 from .surrogates import mend_surrogates
-
-PromptInput: TypeAlias = str | Sequence[str | TextBlock | ImageBlock | DocumentBlock]
 
 
 class ControlRequest(Value, frozen=True, tag="control_request"):
@@ -37,7 +34,7 @@ class ControlResponse(Value, frozen=True, tag="control_response"):
 
 
 class Lifecycle(Value, frozen=True, tag="command_lifecycle"):
-    """A prompt is `queued`, `started`, `completed` or `cancelled`."""
+    """A prompt is `queued`, `started`, `completed`, `cancelled` or `discarded`."""
 
     command_uuid: str
     state: str
@@ -59,6 +56,8 @@ def to_json(value: object) -> bytes:
 
 
 def _plain(value: object) -> object:
+    if isinstance(value, str):  # a subclass, which msgspec does not take for one
+        return str.__str__(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, os.PathLike):
@@ -80,34 +79,3 @@ def answer_line(request_id: str, response: Mapping[str, Any]) -> bytes:
 
 def refusal_line(request_id: str, error: str) -> bytes:
     return to_json(ControlResponse(Reply(request_id, "error", error=error))) + b"\n"
-
-
-def prompt_line(prompt_id: str, prompt: PromptInput, *, expand: bool) -> bytes:
-    frame = {
-        "type": "user",
-        "uuid": prompt_id,
-        "message": {"role": "user", "content": _content(prompt)},
-        # Without this, "@path" in a prompt reads that file with no permission check.
-        **({} if expand else {"client_composed": True}),
-    }
-    return to_json(frame) + b"\n"
-
-
-def _content(prompt: PromptInput) -> object:
-    check_prompt(prompt)
-    if isinstance(prompt, str):
-        return prompt
-    return [TextBlock(part) if isinstance(part, str) else part for part in prompt]
-
-
-def check_prompt(prompt: PromptInput) -> None:
-    if isinstance(prompt, bytes) or not isinstance(prompt, Sequence):
-        raise TypeError(f"A prompt is a str or a list of blocks, not {type(prompt).__name__}.")
-    if not (prompt.strip() if isinstance(prompt, str) else prompt):
-        raise ValueError("The prompt is empty. Give the agent some text or a block.")
-    for part in () if isinstance(prompt, str) else prompt:
-        if not isinstance(part, str | TextBlock | ImageBlock | DocumentBlock):
-            raise TypeError(
-                f"A prompt cannot hold a {type(part).__name__}. "
-                "Use str, TextBlock, ImageBlock or DocumentBlock; attachment(path) reads a file."
-            )

@@ -11,8 +11,8 @@ from typing import Any
 
 from msgspec.structs import force_setattr
 
-from .._errors import BufferLimitError, StreamError
 from .envelope import Envelope
+from .errors import BufferLimitError, StreamError
 from .frames import (
     UNREADABLE,
     Frame,

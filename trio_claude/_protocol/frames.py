@@ -12,11 +12,12 @@ from typing import Any, TypeAlias, get_args
 import msgspec
 from msgspec.structs import force_setattr
 
-from .._errors import ClaudeError, JSONDecodeError, MessageParseError
+from .._errors import ClaudeError
 from .base import UNKNOWN_TAG, present
 from .blocks import ContentBlock
 from .control import ControlFrame
 from .envelope import Envelope
+from .errors import JSONDecodeError, MessageParseError
 from .messages import (
     AssistantFrame,
     ConversationResetMessage,

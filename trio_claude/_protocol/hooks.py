@@ -122,6 +122,13 @@ _INPUTS: dict[str, type[HookInput]] = {
 }
 
 
+class HookCall(msgspec.Struct, frozen=True):
+    """The control request that calls a hook."""
+
+    callback_id: str
+    input: dict[str, Any]
+
+
 class HookReply(msgspec.Struct, frozen=True, kw_only=True):
     """A hook's answer that neither allows nor denies.
 
@@ -139,7 +146,7 @@ class HookReply(msgspec.Struct, frozen=True, kw_only=True):
 
 def hook_input(data: dict[str, Any]) -> HookInput:
     fields = {**data, "data": data}
-    with suppress(KeyError, msgspec.ValidationError):
+    with suppress(KeyError, TypeError, msgspec.ValidationError):
         return msgspec.convert(fields, _INPUTS[data["hook_event_name"]])
     return msgspec.convert(fields, HookInput)
 

@@ -15,6 +15,7 @@ Rpc: TypeAlias = dict[str, Any]
 
 PYTHON_SERVER = "python"
 
+INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 REQUEST_CANCELLED = -32800
 
@@ -34,6 +35,28 @@ class ElicitationReply(Value, frozen=True):
 
     action: Literal["accept", "decline", "cancel"]
     content: Mapping[str, Any] | None = None
+
+
+class _Params(CamelValue, frozen=True):
+    name: str | None = None
+    request_id: int | str | None = None
+    protocol_version: str | None = None
+
+
+class _Shape(Value, frozen=True):
+    id: int | str | None = None
+    method: str | None = None
+    params: _Params = _Params()
+
+
+class McpCall(Value, frozen=True):
+    """A control request that carries a JSON-RPC message for one of the host's servers."""
+
+    server_name: str
+    message: Rpc
+
+    def __post_init__(self) -> None:
+        msgspec.convert(self.message, _Shape)  # so that its readers need not check it
 
 
 class ToolHints(CamelValue, frozen=True):
@@ -64,7 +87,7 @@ def cancelled_id(message: Rpc) -> object | None:
 
 def server_greeting(request: Rpc) -> dict[str, Any]:
     return {
-        "protocolVersion": request["params"]["protocolVersion"],
+        "protocolVersion": request.get("params", {}).get("protocolVersion", "2025-06-18"),
         "capabilities": {"tools": {}},
         "serverInfo": {"name": PYTHON_SERVER, "version": "1"},
     }

@@ -22,15 +22,9 @@ SETTINGS = Request("get_settings")
 
 
 def initialize(
-    *,
-    system_prompt: str | None,
-    append_system_prompt: str | None,
-    agents: Mapping[str, object],
-    output_schema: Mapping[str, Any] | None,
+    fields: Mapping[str, Any],
     servers: Sequence[str],
     hooks: Sequence[tuple[str, str | None, float | None]],
-    skills: Sequence[str] | None,
-    forward_subagent_text: bool,
 ) -> Request:
     """`hooks` holds each hook's event, matcher and timeout. Its position is its callback id."""
     matchers: dict[str, list[object]] = {}
@@ -42,17 +36,8 @@ def initialize(
             "onFailure": "block" if event in GUARDS else None,
         }
         matchers.setdefault(event, []).append(present(entry))
-    fields = {
-        "systemPrompt": None if system_prompt is None else [system_prompt],
-        "appendSystemPrompt": append_system_prompt,
-        "agents": dict(agents) or None,
-        "jsonSchema": output_schema,
-        "sdkMcpServers": servers or None,
-        "hooks": matchers or None,
-        "skills": skills,
-        "forwardSubagentText": forward_subagent_text or None,
-    }
-    return Request("initialize", present(fields))
+    callbacks = {"sdkMcpServers": servers or None, "hooks": matchers or None}
+    return Request("initialize", present({**fields, **callbacks}))
 
 
 def set_model(model: str | None) -> Request:

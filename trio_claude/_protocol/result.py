@@ -6,7 +6,7 @@ from typing import Any, TypeVar, overload
 
 import msgspec
 
-from .._errors import OutputError, TurnFailedError
+from .._errors import ClaudeError
 from .base import CamelValue, Value
 from .envelope import Envelope
 from .schema import unwrap_output
@@ -15,6 +15,8 @@ from .stream import Usage
 T = TypeVar("T")
 
 ABORTED = ("aborted_streaming", "aborted_tools")
+# Our own `terminal_reason`, for a prompt that the CLI ended without a result.
+UNANSWERED = "unanswered"
 
 
 class ModelUsage(CamelValue, frozen=True):
@@ -108,12 +110,35 @@ class ResultMessage(Envelope, frozen=True, kw_only=True, tag="result"):
             ) from error
 
 
-def never_started(prompt_id: str, session_id: str | None, total: float | None) -> ResultMessage:
-    """The result that the CLI leaves out for a prompt cancelled while it was queued."""
+class TurnFailedError(ClaudeError):
+    """A turn ended without an answer. `result` holds the details and the cost."""
+
+    def __init__(self, message: str, result: ResultMessage) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class OutputError(TurnFailedError):
+    """A turn's structured output is missing, or does not match the type asked for."""
+
+
+class TurnTimeoutError(ClaudeError):
+    """A turn was interrupted for taking too long. `result` has its cost, if the CLI gave one."""
+
+    def __init__(self, message: str, result: ResultMessage | None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def missing_result(
+    prompt_id: str, session_id: str | None, total: float | None, reason: str, *errors: str
+) -> ResultMessage:
+    """Stands in for the result that the CLI leaves out, as for a prompt that never started."""
     result = ResultMessage(
         subtype="error_during_execution",
         is_error=True,
-        terminal_reason=ABORTED[0],
+        terminal_reason=reason,
+        errors=list(errors),
         user_message_uuids=[prompt_id],
         session_id=session_id,
         total_cost_usd=total,
@@ -146,6 +171,7 @@ def failure_of(result: ResultMessage) -> TurnFailedError | None:
 
 
 _ADVICE = {
+    UNANSWERED: "A UserPromptSubmit hook may have denied it. The session is still usable.",
     "api_error": "Check the API key or login and the model's name, or try again later.",
     "max_turns": "Raise Options.max_turns, or ask for less at once.",
     "budget_exhausted": "Open a new session with a higher Options.max_budget_usd.",

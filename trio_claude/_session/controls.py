@@ -70,7 +70,7 @@ class Controls:
 
     async def _request(self, request: requests.Request) -> dict[str, Any]:
         limit = self._connection.options.control_timeout
-        return await self._connection.request(request, limit, "Options.control_timeout")
+        return await self._connection.requests.ask(request, limit, "Options.control_timeout")
 
     async def _typed(self, request: requests.Request, reply_type: type[T]) -> T:
         try:

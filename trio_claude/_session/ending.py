@@ -1,75 +1,49 @@
-"""Why a session ended, and who has been told."""
+"""The three moments of a session's end, for tasks to wait on. `State` knows how it ended."""
 
 from __future__ import annotations
 
 import copy
-import signal
+from collections.abc import Callable
 from typing import NoReturn
 
 import trio
 
-from .._errors import ClaudeError, ProcessError, SessionClosedError
-from .._process.process import Exit
-
-
-def closed() -> SessionClosedError:
-    return SessionClosedError("The session is closed. Open another; Options.resume continues it.")
+from .._errors import ClaudeError
+from .._protocol.state import End, State
 
 
 class Ending:
-    """A session's end is noted when it begins, and announced once the CLI has been reaped."""
-
-    def __init__(self) -> None:
+    def __init__(self, state: State) -> None:
         self.begun = trio.Event()
-        self.announced = trio.Event()
-        self.callback_error: BaseException | None = None
-        # Whether it is worth raising where nothing else was waiting.
-        self.is_fault = False
-        self._error: ClaudeError | None = None
-        self._reported = False
+        self.announced = trio.Event()  # the CLI is reaped, and every prompt has ended
+        self.finished = trio.Event()  # no task is left
+        self.on_begin: list[Callable[[], None]] = []
+        self._state = state
 
-    def note(self, cause: ClaudeError | None) -> None:
-        """`None` means that the CLI left by itself. The first cause stands."""
-        too_late = self.begun.is_set() and isinstance(cause, SessionClosedError)
-        if self._error is None and not too_late:
-            self._error = cause
-        self.begun.set()
+    def begin(self, how: End, cause: BaseException | None = None) -> None:
+        """Start ending the session, without waiting."""
+        self._state.stop(how, cause)
+        if not self.begun.is_set():
+            self.begun.set()
+            for stop in self.on_begin:
+                stop()
 
-    def settle(self, exit: Exit | None, stderr: str, *, busy: bool) -> None:
-        code = exit.code if exit else None
-        closed_by_us = isinstance(self._error, SessionClosedError)
-        # The CLI may have crashed a moment before it was asked to stop.
-        if self._error is None or (closed_by_us and exit and exit.unprompted and code):
-            self._error = ProcessError(_describe(code, busy), code, stderr)
-            self.is_fault = busy or code != 0
-        else:
-            self.is_fault = not closed_by_us
+    async def check_open(self) -> None:
+        """Raise if cancelled, or if the session is over. Otherwise this does not yield."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if self.begun.is_set():
+            await self.raise_error()
 
-    async def raise_error(self) -> NoReturn:
-        """Raise the error for a call that the end cut short, once the end is announced."""
+    async def error(self) -> ClaudeError:
+        """The error for a call that the end has cut short, once the end is announced."""
         await self.announced.wait()
         await trio.lowlevel.checkpoint_if_cancelled()  # Cancelled wins over what it caused
-        if self.callback_error:
-            raise SessionClosedError(
-                f"The session ended because a callback raised {self.callback_error!r}."
-            ) from self.callback_error
-        assert self._error is not None
-        self._reported = True
-        raise copy.copy(self._error) from self._error.__cause__
+        return self._state.error()
 
-    def take_unreported(self) -> ClaudeError | None:
-        """Return the fault that no call has raised, if any."""
-        unreported = self.is_fault and not self._reported and not self.callback_error
-        self._reported = True
-        return self._error if unreported else None
+    async def raise_error(self) -> NoReturn:
+        self.report(await self.error())
 
-
-def _describe(code: int | None, busy: bool) -> str:
-    if code is None:
-        how = "was lost, as its keeper process died,"
-    elif code < 0:
-        how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
-    else:
-        how = f"exited with code {code}"
-    when = "before it had answered" if busy else "while the session was open"
-    return f"The CLI {how} {when}. Open another session; Options.resume continues this one."
+    def report(self, error: ClaudeError) -> NoReturn:
+        """Raise a copy, since several tasks may be told."""
+        self._state.report(error)
+        raise copy.copy(error) from error.__cause__

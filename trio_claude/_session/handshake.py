@@ -7,28 +7,23 @@ from os.path import realpath
 import msgspec
 
 from .._errors import ControlError, OptionsError, ProcessError, with_stderr
+from .._options.options import spelt
+from .._process.trace import log
 from .._process.version import ask_version, check_version
 from .._protocol import requests
 from .._protocol.replies import ServerInfo, SettingsReport
-from .._protocol.schema import output_schema
 from .connection import Connection
-from .trace import log
 
 
 async def shake_hands(connection: Connection) -> ServerInfo:
     options = connection.options
     request = requests.initialize(
-        system_prompt=options.system_prompt,
-        append_system_prompt=options.append_system_prompt,
-        agents=options.agents,
-        output_schema=None if options.output_type is None else output_schema(options.output_type),
+        spelt(options, "handshake"),
         servers=list(connection.dispatcher.servers),
         hooks=[(hook.event, hook.matcher, hook.timeout) for hook in options.hooks],
-        skills=None if options.skills == "all" else options.skills,
-        forward_subagent_text=options.forward_subagent_text,
     )
     try:
-        reply = await connection.request(
+        reply = await connection.requests.ask(
             request, options.startup_timeout, "Options.startup_timeout"
         )
     except ProcessError as error:
@@ -53,7 +48,7 @@ async def shake_hands(connection: Connection) -> ServerInfo:
 async def _settings_report(connection: Connection) -> SettingsReport:
     limit = connection.options.startup_timeout
     try:
-        reply = await connection.request(requests.SETTINGS, limit, "Options.startup_timeout")
+        reply = await connection.requests.ask(requests.SETTINGS, limit, "Options.startup_timeout")
         return msgspec.convert(reply, SettingsReport)
     except (ControlError, msgspec.ValidationError) as error:  # a later CLI must still start
         log.warning("Could not check that the CLI accepted Options.settings: %s", error)
@@ -69,7 +64,7 @@ def _refuse_ignored(file: str, report: SettingsReport) -> None:
 
 
 def _why_not(connection: Connection, error: ProcessError) -> str:
-    result, resume = connection.router.last_result, connection.options.resume
+    result, resume = connection.state.last_result, connection.options.resume
     reason = "; ".join(result.errors) if result else ""
     if resume and reason:
         return (

@@ -10,10 +10,10 @@ from time import perf_counter
 from typing import TypeVar
 
 import trio
-from trio.lowlevel import checkpoint, checkpoint_if_cancelled
+from trio.lowlevel import Task, checkpoint, checkpoint_if_cancelled, current_task
 
-from .._errors import BufferLimitError
 from .._protocol.envelope import size_of
+from .._protocol.errors import BufferLimitError
 from .._protocol.messages import Message
 
 # A trip through the scheduler costs several times more than decoding a message, so a reader
@@ -24,20 +24,36 @@ T = TypeVar("T")
 _Batch = tuple[list[Message], int]
 
 
-class Mailbox:
-    def __init__(self, on_shrink: Callable[[], None]) -> None:
-        self.size = 0
+class Pacer:
+    """The checkpoint for one step of reading: always for cancellation, at times a full one."""
+
+    _slice_end = 0.0
+
+    async def pace(self) -> None:
+        if perf_counter() < self._slice_end:
+            await checkpoint_if_cancelled()
+        else:
+            await checkpoint()
+            # Timed from here, or a busy neighbour would use up the slice and leave us one message.
+            self._slice_end = perf_counter() + _TIME_SLICE
+
+
+class Mailbox(Pacer):
+    """`on_room` is called when it is no longer full."""
+
+    def __init__(self, limit: int, on_room: Callable[[], None]) -> None:
+        self.room = limit
         self.was_read = False
-        self._on_shrink = on_shrink
+        self.reader: Task | None = None  # the task that read last
+        self._on_room = on_room
         self._sender, self._receiver = trio.open_memory_channel[_Batch | BufferLimitError](math.inf)
         self._ready: deque[Message] = deque()
         self._accepting = True
-        self._slice_end = 0.0
 
     def put(self, messages: list[Message]) -> None:
         if self._accepting:
             size = size_of(messages)
-            self.size += size
+            self.room -= size
             self._sender.send_nowait((messages, size))
 
     def overflow(self, error: BufferLimitError) -> None:
@@ -49,7 +65,7 @@ class Mailbox:
     def drop_oldest(self) -> None:
         batch = self._receiver.receive_nowait()
         assert isinstance(batch, tuple), "a mailbox that may drop never overflows"
-        self.size -= batch[1]
+        self.room += batch[1]
 
     def close(self) -> None:
         """What is held can still be read."""
@@ -63,24 +79,19 @@ class Mailbox:
             while True:
                 self.drop_oldest()
         self._ready.clear()
-        self._on_shrink()
-
-    def pace(self) -> Awaitable[None]:
-        """The checkpoint for one step of reading: always for cancellation, at times a full one."""
-        if perf_counter() < self._slice_end:
-            return checkpoint_if_cancelled()  # noqa: ASYNC105 (saves a coroutine per message)
-        return self._next_slice()
-
-    async def _next_slice(self) -> None:
-        await checkpoint()
-        # Timed from here, or a busy neighbour would use up the slice and leave one message to it.
-        self._slice_end = perf_counter() + _TIME_SLICE
+        self._on_room()
 
     async def receive(self, at_end: Callable[[], Awaitable[T]]) -> Message | T:
         """Return the next message, or else what `at_end` does. If cancelled, it has taken none."""
-        if self._ready:
+        if current_task() is not self.reader:
+            self._change_reader(current_task())
+        ready = self._ready
+        if ready:
+            if perf_counter() < self._slice_end:  # `pace`, without its coroutine
+                await checkpoint_if_cancelled()
+                return ready.popleft()
             await self.pace()
-        while not self._ready:  # another reader may have been quicker
+        while not ready:  # another reader may have been quicker
             try:
                 batch = await self._receiver.receive()
             except trio.EndOfChannel:
@@ -90,7 +101,42 @@ class Mailbox:
                 raise batch
             self._slice_end = perf_counter() + _TIME_SLICE
             self.was_read = True
-            self._ready.extend(batch[0])
-            self.size -= batch[1]
-            self._on_shrink()
-        return self._ready.popleft() if self._ready else await at_end()
+            ready.extend(batch[0])
+            if self.room <= 0:
+                self._on_room()
+            self.room += batch[1]
+        return ready.popleft() if ready else await at_end()
+
+    def _change_reader(self, task: Task) -> None:
+        self.reader = task
+
+
+class TurnMailbox(Mailbox):
+    """One task may hand the reading over to another, but two may not share it."""
+
+    _former: frozenset[Task] = frozenset()  # live tasks from which another has taken over
+
+    def _change_reader(self, task: Task) -> None:
+        held, previous = self._receiver.statistics(), self.reader
+        if not (self._ready or held.current_buffer_used or self._accepting):
+            return  # only the result is left, which is anyone's
+        if previous is not None:
+            if held.tasks_waiting_receive or (task in self._former and is_alive(previous)):
+                raise second_reader()
+            self._former = frozenset(filter(is_alive, (self._former | {previous}) - {task}))
+        self.reader = task
+
+    def was_taken_over(self) -> bool:
+        """Whether another task has read to the end from where this one had got to."""
+        return current_task() in self._former
+
+
+def is_alive(task: Task) -> bool:
+    return getattr(task.coro, "cr_frame", None) is not None
+
+
+def second_reader() -> RuntimeError:
+    return RuntimeError(
+        "Two tasks are reading one Turn, so each would miss some of its messages. "
+        "Use Session.start_turn, whose SharedTurn takes any number of readers."
+    )

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 
 import trio
 
 from .._groups import lone_error
 from .._options.options import Options
-from .._protocol.control import PromptInput
+from .._process.launch import prepare
+from .._protocol.prompts import PromptInput
 from .._protocol.result import ResultMessage
 from .connection import Connection
 from .handshake import shake_hands
+from .parts import observers_for
 from .session import Session
 from .turn import Turn
 
@@ -24,19 +26,25 @@ async def connect(nursery: trio.Nursery, options: Options | None = None) -> Sess
     A callback's exception comes out of that nursery. A start that fails or is cancelled leaves
     nothing behind.
     """
-    session: Session = await nursery.start(_run_session, checked(options))
-    return session
+    return Session(await nursery.start(run_connection, checked(options)))
 
 
 @trio.lowlevel.enable_ki_protection
-async def _run_session(options: Options, task_status: trio.TaskStatus[Session]) -> None:
-    await trio.lowlevel.checkpoint_if_cancelled()
-    connection = Connection(options)
+async def run_connection(options: Options, task_status: trio.TaskStatus[Connection]) -> None:
+    """A session's whole life. It has started once the handshake is over."""
 
     async def start() -> None:
-        task_status.started(Session(connection, await shake_hands(connection)))
+        connection.server_info = await shake_hands(connection)
+        task_status.started(connection)
 
-    await connection.run(start)
+    await trio.lowlevel.checkpoint_if_cancelled()
+    launch = prepare(options)
+    with ExitStack() as last:
+        async with AsyncExitStack() as stack:
+            observers = [await stack.enter_async_context(each) for each in observers_for(options)]
+            connection = Connection(options, launch, observers)
+            last.callback(connection.finish)
+            await connection.run(start)
 
 
 def checked(options: Options | None) -> Options:

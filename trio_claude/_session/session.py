@@ -10,16 +10,17 @@ from typing import NoReturn, Self
 
 import trio
 
-from .._errors import SessionClosedError
-from .._protocol.control import PromptInput, prompt_line
 from .._protocol.messages import Message
+from .._protocol.prompts import PromptInput, prompt_line
 from .._protocol.replies import ServerInfo
 from .._protocol.requests import INTERRUPT
 from .._protocol.result import ResultMessage
+from .._protocol.state import End
 from .connection import Connection
 from .controls import Controls
-from .ending import closed
-from .router import Exchange
+from .exchange import Exchange
+from .queue import TurnQueue
+from .shared import History, SharedTurn
 from .turn import Turn
 
 
@@ -29,13 +30,12 @@ class Session(Controls, trio.abc.AsyncResource):
     Any number of tasks may share it.
     """
 
-    def __init__(self, connection: Connection, server_info: ServerInfo) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._state = connection.state
         self._router = connection.router
-        self._server_info = server_info
-        # Not a Lock: whichever task reads a turn's result frees the session.
-        self._floor = trio.Semaphore(1)
-        self._speaker: tuple[trio.lowlevel.Task, str] | None = None
+        self._ending = connection.ending
+        self._queue = TurnQueue()
 
     @property
     def pid(self) -> int:
@@ -45,17 +45,17 @@ class Session(Controls, trio.abc.AsyncResource):
     @property
     def session_id(self) -> str | None:
         """The latest id seen, for `Options.resume`. There is none before the first prompt."""
-        return self._router.session_id
+        return self._state.session_id
 
     @property
     def total_cost_usd(self) -> float:
         """The conversation's cost as of the latest result, or 0 before the first."""
-        return self._router.total_cost_usd or 0.0
+        return self._state.total_cost_usd or 0.0
 
     @property
     def server_info(self) -> ServerInfo:
         """The CLI's version, commands, models and account."""
-        return self._server_info
+        return self._connection.server_info
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
@@ -66,22 +66,46 @@ class Session(Controls, trio.abc.AsyncResource):
         and waits at most `Options.interrupt_timeout` for it to stop. `/commands` and `@path`
         in the prompt act only with `expand`.
         """
+        self._refuse_deadlock("start a turn")
+        async with self._exchange(prompt, expand) as exchange:
+            yield Turn(exchange)
+
+    async def start_turn(
+        self, nursery: trio.Nursery, prompt: PromptInput, *, expand: bool = False
+    ) -> SharedTurn:
+        """Send a prompt, once earlier ones have ended, and run its turn as a task of `nursery`.
+
+        Cancelling that nursery interrupts the turn. Its failure goes to its readers, never to the
+        nursery. If this call is cancelled, no turn is left running.
+        """
+
+        @trio.lowlevel.enable_ki_protection
+        async def run(task_status: trio.TaskStatus[SharedTurn]) -> None:
+            async with self._exchange(prompt, expand) as exchange:
+                history = History(exchange)
+                task_status.started(SharedTurn(history))
+                await history.record()
+
+        self._refuse_deadlock("start a turn")
+        turn: SharedTurn = await nursery.start(run, name="trio_claude shared turn")
+        return turn
+
+    @asynccontextmanager
+    @trio.lowlevel.enable_ki_protection
+    async def _exchange(self, prompt: PromptInput, expand: bool) -> AsyncIterator[Exchange]:
         prompt_id = str(uuid.uuid4())
         line = prompt_line(prompt_id, prompt, expand=expand)
-        self._refuse_deadlock("start a turn")
-        await self._floor.acquire()
-        self._speaker = trio.lowlevel.current_task(), prompt_id
+        leave_queue = await self._queue.enter()
         try:
             await self._router.wait_until_free()
-            await self._connection.check_open()
-            exchange = self._router.open_turn(prompt_id)
-            self._connection.write(line)
+            await self._ending.check_open()
+            exchange = Exchange(self._connection, prompt_id, line, leave_queue)
             try:
-                yield Turn(self._connection, exchange, lambda: self._free(prompt_id))
+                yield exchange
             finally:
-                await self._abandon(exchange)
+                await exchange.abandon()
         finally:
-            self._free(prompt_id)
+            leave_queue()
 
     async def ask(self, prompt: PromptInput, *, expand: bool = False) -> ResultMessage:
         """Run one turn and return its result, or raise `TurnFailedError`.
@@ -105,12 +129,12 @@ class Session(Controls, trio.abc.AsyncResource):
             return
         prompt_id = str(uuid.uuid4())
         line = prompt_line(prompt_id, prompt, expand=expand)
-        await self._connection.check_open()
-        self._router.note_sent(prompt_id)
-        outgoing = self._connection.write(line)
+        await self._ending.check_open()
+        self._router.send(prompt_id)
+        outgoing = self._connection.actor.outbox.write(line)
         await outgoing.settled.wait()
         if not outgoing.written:
-            await self._connection.ending.raise_error()
+            await self._ending.raise_error()
 
     def messages(self) -> AsyncIterator[Message]:
         """Iterate over every message that belongs to no turn, until the session is closed.
@@ -135,8 +159,8 @@ class Session(Controls, trio.abc.AsyncResource):
         """
         self._refuse_deadlock("wait until the agent is idle")
         await trio.lowlevel.checkpoint()
-        await self._router.wait_until_free(of_background_work=True)
-        await self._connection.check_open()
+        await self._router.wait_idle()
+        await self._ending.check_open()
 
     async def aclose(self) -> None:
         """End the CLI and everything it started, and raise a crash that no call has reported.
@@ -145,8 +169,8 @@ class Session(Controls, trio.abc.AsyncResource):
         """
         await self._close()
         await trio.lowlevel.checkpoint()
-        if crash := self._connection.ending.take_unreported():
-            raise crash
+        if crash := self._state.unreported():
+            self._ending.report(crash)
 
     async def __aexit__(
         self,
@@ -159,33 +183,10 @@ class Session(Controls, trio.abc.AsyncResource):
 
     @trio.lowlevel.enable_ki_protection
     async def _close(self) -> None:
-        self._connection.stop(closed())
+        self._ending.begin(End.CLOSED)
         if not self._connection.dispatcher.in_callback():  # which would wait for itself
             with trio.CancelScope(shield=True):  # bounded by the keeper's ladder
-                await self._connection.finished.wait()
-
-    async def _abandon(self, exchange: Exchange) -> None:
-        exchange.mailbox.discard()
-        if exchange.ended.is_set():
-            return
-        # The CLI reads its input in order, so no later prompt needs to wait for the reply.
-        self._connection.request_nowait(INTERRUPT)
-        limit = self._connection.options.interrupt_timeout
-        # Shielded, so that the next turn cannot start while this one is still running.
-        with trio.move_on_after(limit, shield=True):
-            await exchange.ended.wait()
-        if not exchange.ended.is_set():
-            self._connection.stop(
-                SessionClosedError(
-                    f"The session was closed because the CLI ignored an interrupt for {limit:g} s "
-                    "(Options.interrupt_timeout). Open another; Options.resume continues it."
-                )
-            )
-
-    def _free(self, prompt_id: str) -> None:
-        if self._speaker and self._speaker[1] == prompt_id:
-            self._speaker = None
-            self._floor.release()
+                await self._ending.finished.wait()
 
     def _refuse_deadlock(self, action: str) -> None:
         if self._connection.dispatcher.in_callback():
@@ -193,7 +194,7 @@ class Session(Controls, trio.abc.AsyncResource):
                 f"A callback cannot {action}: the CLI is waiting for the callback. "
                 "Use send(), or open another session."
             )
-        if self._speaker and self._speaker[0] is trio.lowlevel.current_task():
+        if self._queue.holder is trio.lowlevel.current_task():
             raise RuntimeError(
                 f"This task cannot {action} while its own turn is unfinished. "
                 "Read that turn to its result or leave its block first; send() steers it."
@@ -203,6 +204,7 @@ class Session(Controls, trio.abc.AsyncResource):
 class _Unclaimed:
     def __init__(self, connection: Connection) -> None:
         self._mailbox = connection.router.unclaimed
+        self._state = connection.state
         self._ending = connection.ending
 
     def __aiter__(self) -> Self:
@@ -212,6 +214,6 @@ class _Unclaimed:
         return self._mailbox.receive(self._at_end)
 
     async def _at_end(self) -> NoReturn:
-        if self._ending.is_fault or self._ending.callback_error:
+        if self._state.failed:
             await self._ending.raise_error()
         raise StopAsyncIteration

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from typing import Any, Self
 
-import trio
-
-from .._errors import TurnFailedError
 from .._protocol.messages import Message
-from .._protocol.result import ABORTED, ResultMessage, failure_of
+from .._protocol.result import ResultMessage
 from ..events import Event, Response
-from .connection import Connection
-from .router import Exchange
+from .exchange import Exchange
+from .mailbox import second_reader
 from .views import EventStream, TextStream
-
-# A CLI that an outside signal interrupted exits within its own timeouts, of up to 2 s.
-_EXIT_AFTER_SIGNAL = 3.0
 
 
 class Turn:
@@ -25,29 +19,25 @@ class Turn:
     Read it once, in one task: iterate over it for every `Message`, ending with the
     `ResultMessage`, or use `text_stream`, `events`, `response` or `wait`. It is always safe to
     `break`, and a cancelled read loses nothing. If the session ends before the result, reading
-    raises `ProcessError` or `SessionClosedError` after the messages that did arrive.
+    raises `ProcessError` or `SessionClosedError` after the messages that did arrive. A second
+    reader gets `RuntimeError`: `Session.start_turn` is for several.
     """
 
-    def __init__(
-        self, connection: Connection, exchange: Exchange, free: Callable[[], None]
-    ) -> None:
-        self._connection = connection
+    def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self._mailbox = exchange.mailbox
-        self._free_session = free
-        self._concluded = False
         self._text: TextStream | None = None
         self._events: EventStream | None = None
 
     @property
     def prompt_id(self) -> str:
         """The prompt's uuid, which `Session.rewind_files` takes."""
-        return self._exchange.prompt_id
+        return self._exchange.prompt.id
 
     @property
     def result(self) -> ResultMessage | None:
         """The result, once it is in. After leaving early: the interrupted one, with its cost."""
-        return self._exchange.result
+        return self._exchange.prompt.result
 
     def __aiter__(self) -> Self:
         return self
@@ -60,7 +50,7 @@ class Turn:
 
         Text may repeat after an API retry; `result.text` and `events` are exact.
         """
-        self._text = self._text or TextStream(self)
+        self._text = self._text or TextStream(self, self._exchange)
         return self._text
 
     def events(self) -> AsyncIterator[Event]:
@@ -85,50 +75,24 @@ class Turn:
         Raises `TurnFailedError` if the turn failed; an interrupt that the program asked for is
         no failure. Cancelling this leaves the turn running until its block is left.
         """
-        while not isinstance(result := await self._mailbox.receive(self._conclude), ResultMessage):
+        answer = self._exchange.answer
+        while not isinstance(result := await self._mailbox.receive(answer), ResultMessage):
             pass
-        if failure := self._failure(result):
-            raise failure
         return result
 
     def _event_stream(self) -> EventStream:
         if self._events is None:
-            if self._mailbox.was_read or self._concluded:
+            if self._mailbox.was_read or isinstance(self._exchange.outcome, ResultMessage):
                 raise RuntimeError(
                     "This turn has already been read in another way, so its events would be "
                     "incomplete. Call events() or response() first."
                 )
-            self._events = EventStream(self)
+            self._events = EventStream(self._exchange)
         return self._events
 
-    def _failure(self, result: ResultMessage) -> TurnFailedError | None:
-        return None if self._stopped_on_purpose(result) else failure_of(result)
-
-    def _stopped_on_purpose(self, result: ResultMessage) -> bool:
-        by_hook = result.terminal_reason not in ABORTED
-        return result.interrupted and (by_hook or self._exchange.interrupt_expected)
-
     async def _result_once(self) -> ResultMessage:
-        if self._concluded:
+        if self._mailbox.was_taken_over():
+            raise second_reader()
+        if isinstance(self._exchange.outcome, ResultMessage):
             raise StopAsyncIteration
-        return await self._conclude()
-
-    async def _conclude(self) -> ResultMessage:
-        """Return the result, unless the session's end outranks it."""
-        ending = self._connection.ending
-        # Always a checkpoint, so that a callback requested in the same read gets to fail first.
-        await self._exchange.ended.wait()
-        result = self._exchange.result
-        if result is not None and self._concluded:
-            return result
-        unexplained = result and result.interrupted and not self._stopped_on_purpose(result)
-        if unexplained:  # by a signal, so the CLI is about to exit
-            with trio.move_on_after(_EXIT_AFTER_SIGNAL):
-                await ending.begun.wait()
-        if result is None or ending.callback_error or (unexplained and ending.begun.is_set()):
-            await ending.announced.wait()
-            self._free_session()
-            await ending.raise_error()
-        self._concluded = True
-        self._free_session()
-        return result
+        return await self._exchange.result()

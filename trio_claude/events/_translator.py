@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
-from .._errors import ClaudeError, ProcessError, TurnFailedError
+from .._errors import ClaudeError, ProcessError
 from .._protocol import stream as s
 from .._protocol.blocks import TextBlock, ThinkingBlock, ToolResultBlock, ToolUseBlock
 from .._protocol.messages import AssistantMessage, Message, PartialMessage, UserMessage
-from .._protocol.result import ResultMessage, failure_of
+from .._protocol.result import ResultMessage, TurnFailedError, failure_of
 from .._protocol.system import ApiRetryMessage
 from . import _types as t
 from ._output import Draft, ItemBlock, Output

@@ -5,11 +5,11 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from ..._errors import JSONDecodeError
 from ..._protocol.decoder import Decoder
+from ..._protocol.errors import JSONDecodeError
 from ..._protocol.frames import encode
 from ..._protocol.result import ResultMessage
-from ..._protocol.system import SystemMessage
+from ..._protocol.system import SessionStateMessage, SystemMessage
 from .faults import RecordedTurn
 
 
@@ -24,7 +24,11 @@ def recorded_turns(path: Path) -> list[RecordedTurn]:
     turns: list[RecordedTurn] = []
     lines: list[bytes] = []
     for message in messages:
-        if not isinstance(message, ResultMessage):
+        if isinstance(message, SessionStateMessage) and message.state == "idle":
+            if turns:  # it is no part of the next turn, which it would end
+                turns[-1].after.extend([*lines, encode(message)])
+                lines = []
+        elif not isinstance(message, ResultMessage):
             lines.append(encode(message))
         elif turns and message.origin and not message.user_message_uuids:
             turns[-1].after.extend([*lines, encode(message)])

@@ -14,20 +14,20 @@ import trio
 from .._errors import ControlError, ProcessError, SessionClosedError
 from .._groups import lone_error
 from .._options.options import Options
-from .ending import closed
-from .opening import connect
-from .session import Session
+from .._protocol.state import End
+from .._session.connection import Connection
+from .._session.opening import run_connection
 
 _ATTEMPTS = 3
 _RETRY_DELAY = 0.2
 # A spare that dies younger than this counts as a start that failed.
-_INFANCY = 5.0
+_SHORTEST_HEALTHY_LIFE = 5.0
 
 
 class Lease:
     """A session on loan. It runs in its slot's task, but its errors are the borrower's."""
 
-    session: Session
+    connection: Connection
 
     def __init__(self) -> None:
         self.ready_at = math.inf
@@ -35,12 +35,12 @@ class Lease:
         self.error: Exception | None = None
         self.ended = trio.Event()
 
-    async def attend(self) -> None:
+    async def relay_errors(self) -> None:
         """Run in the borrower's nursery, to make that block behave as `open_session` does."""
         try:
             await self.ended.wait()
         finally:
-            self.session._connection.stop(closed())
+            self.connection.ending.begin(End.CLOSED)
             with trio.CancelScope(shield=True):  # bounded by the keeper's ladder
                 await self.ended.wait()
             if self.error:
@@ -102,7 +102,7 @@ class Slots:
                 lease.ended.set()
             if lease.taken:
                 return None
-            aged = trio.current_time() - lease.ready_at > _INFANCY
+            aged = trio.current_time() - lease.ready_at > _SHORTEST_HEALTHY_LIFE
             failures = 0 if aged else failures + 1
             if failures == _ATTEMPTS or not isinstance(lease.error, ProcessError | ControlError):
                 return lease.error
@@ -113,12 +113,12 @@ class Slots:
         with lone_error():
             async with trio.open_nursery() as nursery:
                 async with self._starting:
-                    lease.session = await connect(nursery, self._options)
+                    lease.connection = await nursery.start(run_connection, self._options)
                 lease.ready_at = trio.current_time()
                 self._unready.discard(slot)
                 if not self._unready:
                     self._ready.set()
-                ending = lease.session._connection.ending
+                ending = lease.connection.ending
                 async with trio.open_nursery() as offering:
                     offering.start_soon(self._make_offer, lease)
                     await ending.begun.wait()

@@ -9,14 +9,15 @@ from typing import Literal, overload
 
 import trio
 
-from .._errors import ClaudeError, OptionsError, SessionClosedError, TurnTimeoutError
+from .._errors import ClaudeError, OptionsError, SessionClosedError
 from .._groups import lone_error
 from .._options import checks
 from .._options.options import Options
-from .._protocol.control import PromptInput, check_prompt
-from .._protocol.result import ResultMessage
-from .opening import checked
-from .session import Session
+from .._protocol.prompts import PromptInput, check_prompt
+from .._protocol.result import ResultMessage, TurnTimeoutError
+from .._protocol.state import End
+from .._session.opening import checked
+from .._session.session import Session
 from .slots import Slots
 
 
@@ -36,13 +37,13 @@ class Pool:
         with lone_error():
             async with trio.open_nursery() as nursery:
                 lease = await self._slots.take()
-                nursery.start_soon(lease.attend)
+                nursery.start_soon(lease.relay_errors)
                 try:
-                    async with lease.session:
-                        yield lease.session
+                    async with Session(lease.connection) as session:
+                        yield session
                 except SessionClosedError:
-                    if not lease.session._connection.ending.callback_error:
-                        raise  # otherwise `attend` raises the cause itself
+                    if lease.connection.state.end is not End.CALLBACK_FAILED:
+                        raise  # otherwise `relay_errors` raises the cause itself
 
     @overload
     async def map(

@@ -1,0 +1,54 @@
+"""The options that exclude or need each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._errors import OptionsError
+from .._protocol.mcp import PYTHON_SERVER
+
+
+def has_history(options: Any) -> bool:
+    return bool(options.resume or options.continue_conversation)
+
+
+def refuse_conflicts(options: Any) -> None:
+    for conflicts, problem in _CONFLICTS:
+        if conflicts(options):
+            raise OptionsError(problem)
+
+
+_CONFLICTS: list[tuple[Callable[[Any], object], str]] = [
+    (
+        lambda o: o.resume and o.continue_conversation,
+        "resume and continue_conversation both choose a conversation. Set only one.",
+    ),
+    (
+        lambda o: (o.fork_session or o.resume_session_at) and not has_history(o),
+        "fork_session and resume_session_at need a conversation: "
+        "set resume or continue_conversation.",
+    ),
+    (
+        lambda o: o.session_id and has_history(o) and not o.fork_session,
+        "session_id names a new conversation. With resume or continue_conversation, "
+        "set fork_session too.",
+    ),
+    (
+        lambda o: o.can_use_tool and o.permission_prompt_tool_name,
+        "can_use_tool and permission_prompt_tool_name both answer permission requests. "
+        "Set only one.",
+    ),
+    (
+        lambda o: (o.settings or o.sandbox) and "settings" in o.extra_args,
+        "--settings in extra_args would replace settings and sandbox. Merge it into settings.",
+    ),
+    (
+        lambda o: o.thinking and o.max_thinking_tokens,
+        "thinking and max_thinking_tokens both choose how the model thinks. Set only one.",
+    ),
+    (
+        lambda o: o.python_tools and PYTHON_SERVER in o.mcp_servers,
+        f"python_tools are served as the MCP server {PYTHON_SERVER!r}. Rename your server.",
+    ),
+]

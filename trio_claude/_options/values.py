@@ -1,0 +1,96 @@
+"""The checks that know something of the CLI: its rules, settings, servers and schemas."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from .._callbacks.mounted import is_server_object
+from .._callbacks.tools import ToolServer
+from .._errors import OptionsError
+from .._protocol.patterns import rule_problem
+from .._protocol.schema import output_schema
+from . import checks as c
+from .servers import ExternalServer
+
+_OWN_FLAGS = ("print", "input-format", "output-format")
+
+
+def extra_args(name: str, value: Any) -> c.FrozenMap:
+    given = c.dict_of(c.optional(c.argument))(name, value)
+    flags = {key.removeprefix("--"): item for key, item in given.items()}
+    for flag in flags:
+        if not re.fullmatch(r"\w[\w-]*", flag):
+            c.refuse(f"A key of {name}", "a long flag's name, such as 'debug-file'", flag)
+        if flag in _OWN_FLAGS:
+            raise OptionsError(f"{name} cannot set --{flag}: the session depends on it.")
+    return c.SecretMap(flags)
+
+
+def stderr(name: str, value: Any) -> Any:
+    if inspect.iscoroutinefunction(value):
+        c.refuse(name, "a plain function that returns quickly", value)
+    return c.function(name, value)
+
+
+def output_type(name: str, value: Any) -> Any:
+    if isinstance(value, str):
+        c.refuse(name, "a type, or a JSON schema as a dict", value)
+    if isinstance(value, Mapping):
+        return c.dict_of(c.json_value)(name, value)
+    try:
+        output_schema(value)
+    except (NameError, TypeError) as error:
+        raise OptionsError(
+            f"{name} has no JSON schema ({error}). "
+            "Use a Struct, dataclass or TypedDict, a list of them, or a schema as a dict."
+        ) from error
+    return value
+
+
+def python_tools(name: str, value: Any) -> Any:
+    functions = c.list_of(c.function)(name, value)
+    ToolServer(functions)
+    return functions
+
+
+def server(name: str, value: Any) -> Any:
+    if isinstance(value, ExternalServer) or is_server_object(value):
+        return value
+    c.refuse_type(name, "an McpStdioServer, McpHttpServer, McpSseServer or `mcp` server", value)
+
+
+json_object = c.dict_of(c.json_value, c.SecretMap)
+
+
+def settings(name: str, value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        raise OptionsError(f"{name} takes a dict or a file's path, not JSON text. Parse it first.")
+    return json_object(name, value) if isinstance(value, Mapping) else c.path(name, value)
+
+
+def session_id(name: str, value: Any) -> str:
+    try:
+        return str(uuid.UUID(str(value)))
+    except ValueError:
+        c.refuse(name, "a UUID", value)
+
+
+def rule(name: str, value: Any) -> str:
+    text = c.word(name, value).strip()
+    if problem := rule_problem(text):
+        raise OptionsError(f"{name}, {text!r}, {problem}")
+    return text
+
+
+def _skill(name: str, value: Any) -> str:
+    """It goes inside a rule, which a bracket would end."""
+    skill = c.word(name, value)
+    return c.refuse(name, "a name without brackets", skill) if set(skill) & set("()") else skill
+
+
+def skills(name: str, value: Any) -> Any:
+    return value if value == "all" else c.list_of(_skill)(name, value)

@@ -1,0 +1,1 @@
+"""Many sessions: the pool and its supply of spares."""

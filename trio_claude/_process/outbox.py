@@ -1,0 +1,60 @@
+"""The lines on their way to the CLI. One task writes them, so none is ever cut."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from contextlib import suppress
+
+import trio
+
+from . import trace
+from .child import Child
+
+
+class Outgoing:
+    """A line for the CLI. `settled` is set once it is `written`, or never will be."""
+
+    def __init__(self, line: bytes) -> None:
+        self.line = line
+        self.written = False
+        self.settled = trio.Event()
+
+
+class Outbox:
+    def __init__(self, child: Child) -> None:
+        self._child = child
+        self._lines: deque[Outgoing] = deque()
+        self._idle_writer = trio.lowlevel.ParkingLot()
+        self._writing = trio.CancelScope()
+
+    @property
+    def closed(self) -> bool:
+        return self._writing.cancel_called
+
+    def write(self, line: bytes, /) -> Outgoing:
+        if trace.log.isEnabledFor(logging.DEBUG):
+            trace.sent(self._child.pid, line)
+        outgoing = Outgoing(line)
+        if self.closed:
+            outgoing.settled.set()
+        else:
+            self._lines.append(outgoing)
+            self._idle_writer.unpark_all()
+        return outgoing
+
+    def close(self) -> None:
+        self._writing.cancel()
+
+    async def run(self) -> None:
+        """Return once this end or the CLI's is closed."""
+        with self._writing, suppress(trio.BrokenResourceError):
+            while True:
+                while not self._lines:
+                    await self._idle_writer.park()
+                await self._child.write(self._lines[0].line)
+                self._lines[0].written = True
+                self._lines.popleft().settled.set()
+        self.close()
+        while self._lines:
+            self._lines.popleft().settled.set()

@@ -1,0 +1,33 @@
+"""The errors about the CLI's output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._errors import ClaudeError
+from .messages import Message
+
+
+class StreamError(ClaudeError):
+    """The base of the errors about the CLI's output.
+
+    `data` holds the offending bytes, and `preceding` the messages decoded before them in the
+    same call.
+    """
+
+    def __init__(self, message: str, data: bytes = b"") -> None:
+        super().__init__(message)
+        self.data = data
+        self.preceding: Sequence[Message] = []
+
+
+class JSONDecodeError(StreamError):
+    """A line starts as a JSON object but is broken, or is nested too deeply."""
+
+
+class MessageParseError(StreamError):
+    """A frame of a known type has no usable shape."""
+
+
+class BufferLimitError(StreamError):
+    """A line, or the output that nobody has read, grew past its limit."""
