@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import gc
 import importlib.metadata
 import json
 import logging
@@ -75,6 +76,7 @@ def main() -> None:
     if args.capture and not args.capture.is_file():
         parser.error(f"{args.capture} is not a file")
     scrub_environment()
+    gc.freeze()  # or each sample would first wait for a collection of all that the SDK imports
     logging.getLogger("claude_agent_sdk").setLevel(logging.ERROR)  # it warns at each cancellation
     rows = trio.run(_measure, args)
     packages = ("claude-agent-sdk", "trio", "msgspec")

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import importlib
 import io
+import math
+import os
 import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import trio
+
 import trio_claude
+from trio_claude._protocol.frames import decode_known
 
 from . import decoding, streaming
 from .clients import ours, replayer_options
-from .measure import Row, interleave, ratio
+from .measure import Row, cpu_time, interleave, ratio
 
 _NAME = "trio_claude_earlier"
 
@@ -36,6 +41,34 @@ def _loaded(revision: str) -> Iterator[Any]:
         yield importlib.import_module(_NAME)
 
 
+def _only_msgspec(chunks: list[bytes]) -> Callable[[], Iterator[object]]:
+    """Splitting lines and msgspec's typed pass, with none of our own code."""
+    stream = io.BytesIO(b"".join(chunks))
+    whole = list(iter(lambda: b"".join(stream.readlines(decoding.CHUNK)), b""))
+    return lambda: (list(map(decode_known, io.BytesIO(each).readlines())) for each in whole)
+
+
+async def _only_trio(cli: str, order: str) -> float:
+    """A task that decodes a pipe into a memory channel, and one that reads it: no routing."""
+
+    async def pump(fd: int) -> None:
+        decoder = trio_claude.Decoder()
+        with sender:
+            while True:
+                await trio.lowlevel.wait_readable(fd)
+                if not (data := os.read(fd, decoding.CHUNK)):
+                    return
+                sender.send_nowait(decoder.feed(data))
+
+    sender, receiver = trio.open_memory_channel[object](math.inf)
+    with streaming.replaying(cli, order) as stdout, cpu_time() as watch:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(pump, stdout.fileno())
+            async for _ in receiver:
+                pass
+    return watch.seconds
+
+
 async def against(revision: str, files: dict[str, Path], rounds: int) -> list[Row]:
     rows = []
     with _loaded(revision) as earlier:
@@ -47,17 +80,19 @@ async def against(revision: str, files: dict[str, Path], rounds: int) -> list[Ro
                 side: decoding.sampler(partial(decoding.ours, chunks, package), chunks)
                 for side, package in packages.items()
             }
+            if name != "large":
+                sides["limit"] = decoding.sampler(_only_msgspec(chunks), chunks)
             rows.append(compare(f"Decode, {name}", await interleave(sides, rounds)))
         cli = replayer_options().cli_path
         orders = {f"Pipe to consumer, {n}": streaming.replay_order(p) for n, p in files.items()}
-        async with AsyncExitStack() as stack:
-            turns = {
-                side: await stack.enter_async_context(
-                    ours(package.Options(cli_path=cli, inherit_env=False), package)
-                )
-                for side, package in packages.items()
-            }
-            for name, order in {**orders, "Paced deltas, CPU": "paced 100 0.002"}.items():
-                sides = {s: partial(streaming.timed_turn, turn, order) for s, turn in turns.items()}
+        for name, order in {**orders, "Paced deltas, CPU": "paced 100 0.002"}.items():
+            async with AsyncExitStack() as stack:
+                sides = {}
+                for side, package in packages.items():
+                    options = package.Options(cli_path=cli, inherit_env=False)
+                    run_turn = await stack.enter_async_context(ours(options, package))
+                    sides[side] = partial(streaming.timed_turn, run_turn, order)
+                if order.startswith("paced"):
+                    sides["limit"] = partial(_only_trio, str(cli), order)
                 rows.append(compare(name, await interleave(sides, rounds)))
     return rows

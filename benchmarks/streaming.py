@@ -9,11 +9,11 @@ import resource
 import statistics
 import subprocess
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import trio
 
@@ -40,17 +40,23 @@ async def timed_turn(
     return watch.seconds
 
 
-def _blocking(options: tc.Options, order: str, consume: Callable[[object], object]) -> float:
-    """The limit: blocking reads into our decoder, with no event loop and no routing."""
+@contextmanager
+def replaying(cli: str, order: str) -> Iterator[IO[bytes]]:
+    """The stdout of a replayer that obeys one order, and exits."""
     prompt = json.dumps({"type": "user", "message": {"content": order}}).encode() + b"\n"
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen([str(options.cli_path)], **pipes) as child, cpu_time() as watch:
+    with subprocess.Popen([cli], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
         assert child.stdin and child.stdout
         child.stdin.write(prompt)
         child.stdin.close()
+        yield child.stdout
+
+
+def _blocking(options: tc.Options, order: str, consume: Callable[[object], object]) -> float:
+    """The limit: blocking reads into our decoder, with no event loop and no routing."""
+    with replaying(str(options.cli_path), order) as stdout, cpu_time() as watch:
         if order.startswith("file"):  # as wide as our own pipe gets
-            fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, _WIDE_PIPE)
-        for batch in decoding.ours(iter(partial(child.stdout.read, _WIDE_PIPE), b"")):
+            fcntl.fcntl(stdout, fcntl.F_SETPIPE_SZ, _WIDE_PIPE)
+        for batch in decoding.ours(iter(partial(stdout.read, _WIDE_PIPE), b"")):
             for message in batch:
                 consume(message)
     return watch.seconds

@@ -158,7 +158,8 @@ class AnyCLI(RuleBasedStateMachine):
     def receive(self, count):
         batch, self.in_transit = self.in_transit[:count], self.in_transit[count:]
         turn = self.state.turn
-        self.check(turn, self.state.receive(batch))
+        quick = self.state.only_continue_turn(batch)
+        self.check(turn, [Deliver(True, batch)] if quick else self.state.receive(batch))
 
     def check(self, turn, decisions):
         for decision in decisions:

@@ -6,7 +6,11 @@ import io
 import json
 import logging
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import repeat
+from operator import length_hint
 from typing import Any
 
 from msgspec.structs import force_setattr
@@ -14,9 +18,11 @@ from msgspec.structs import force_setattr
 from .envelope import Envelope
 from .errors import BufferLimitError, StreamError
 from .frames import (
+    SYSTEM_DECODERS,
     UNREADABLE,
     Frame,
     broken_json,
+    decode_event,
     decode_known,
     decode_tolerant,
     excerpt,
@@ -25,10 +31,12 @@ from .frames import (
 from .messages import AssistantFrame, ConversationResetMessage, Message, PartialMessage, UserFrame
 from .result import ResultMessage
 from .surrogates import mend_surrogates
+from .system import SystemMessage
 
 MAX_LINE_BYTES = 128 * 1024 * 1024
 
 _NEWLINE = ord("\n")
+_MANY = 16
 _log = logging.getLogger("trio_claude")
 _skip_space = re.compile(r"\s*").match
 _scan_value = json.JSONDecoder().raw_decode
@@ -46,50 +54,67 @@ class FrameDecoder:
         self._limit = max_line_bytes
         self._control_frames = control_frames
         self._total_cost_usd = total_cost_usd
-        # The unfinished line; None while the rest of an over-long one is skipped.
-        self._partial: io.BytesIO | None = io.BytesIO()
-        self._held = b""
+        self._partial: io.BytesIO | None = None  # the unfinished line
+        self._skipping = False  # the rest of an over-long one
+        # After an error, the lines that were not reached and what follows them.
+        self._held: deque[bytes] = deque()
 
     def feed(self, data: bytes, frames: list[Frame]) -> None:
-        if self._held:
-            data, self._held = self._held + data, b""
         lines = io.BytesIO(data).readlines() if _NEWLINE in data else [data]  # spares a copy
-        rest = b"" if lines[-1].endswith(b"\n") else lines.pop()
+        if self._held or self._skipping or len(data) > self._limit:
+            self._held += lines
+            while self._held:
+                self._take_piece(self._held.popleft(), frames)
+            return
+        rest = None if data.endswith(b"\n") else lines.pop()
         unread = iter(lines)
         try:
-            if len(data) > self._limit:  # only then can a line inside this chunk be too long
-                for line in unread:
-                    self._take(self._complete(line), frames)
-            elif lines and (self._partial is None or self._partial.tell()):
-                self._take(self._complete(next(unread)), frames)
+            if self._partial and lines:
+                self._take_piece(next(unread), frames)
+            if len(lines) > _MANY and lines[1].startswith(b'{"type":"stream_event"'):
+                self._take_deltas(lines[-length_hint(unread) :], unread, frames)
             self._take(unread, frames)
         except StreamError:
-            self._held = b"".join(unread) + rest
+            self._held += [*unread, rest or b""]
             raise
-        if rest and self._partial is not None:
-            partial, self._partial = self._partial, None
-            self._partial = self._extended(partial, rest, len(rest))
+        if rest:
+            self._take_piece(rest, frames)
 
     def close(self, frames: list[Frame]) -> None:
         self.feed(b"\n", frames)
 
-    def _complete(self, end: bytes) -> list[bytes]:
-        """The line that `end` finishes, unless that is being skipped."""
-        partial, self._partial = self._partial, io.BytesIO()
-        return [] if partial is None else [self._extended(partial, end, len(end) - 1).getvalue()]
-
-    def _extended(self, partial: io.BytesIO, piece: bytes, size: int) -> io.BytesIO:
+    def _take_piece(self, piece: bytes, frames: list[Frame]) -> None:
+        """Take a line, or any part of one, minding the limit."""
+        ends = piece.endswith(b"\n")
+        if self._skipping:
+            self._skipping = not ends
+            return
+        partial, self._partial = self._partial or io.BytesIO(), None
         room = self._limit - partial.tell()
-        if size <= room:
-            partial.write(piece)
-            return partial
-        partial.write(piece[:room])
-        head = partial.getvalue()
-        raise BufferLimitError(
-            f"A line is longer than max_line_bytes ({self._limit:,}): {excerpt(head)}. "
-            "Raise that limit if lines so large are expected.",
-            head,
-        )
+        if len(piece) - ends > room:
+            self._skipping = not ends
+            partial.write(piece[:room])
+            head = partial.getvalue()
+            raise BufferLimitError(
+                f"A line is longer than max_line_bytes ({self._limit:,}): {excerpt(head)}. "
+                "Raise that limit if lines so large are expected.",
+                head,
+            )
+        partial.write(piece)
+        if ends:
+            self._take([partial.getvalue()], frames)
+        else:
+            self._partial = partial
+
+    def _take_deltas(
+        self, lines: list[bytes], unread: Iterator[bytes], frames: list[Frame]
+    ) -> None:
+        """Take the streaming events that `lines` begins with, in loops that run in C."""
+        events: list[Any] = []
+        with suppress(*UNREADABLE):  # at the first other line
+            events.extend(map(decode_event, lines))
+        any(map(force_setattr, events, repeat("_line"), unread))
+        frames += events
 
     def _take(self, lines: Iterable[bytes], frames: list[Frame]) -> None:
         for line in lines:
@@ -99,10 +124,12 @@ class FrameDecoder:
                 self._take_unusual(line, frames)
                 continue
             message: Message
-            if type(wire) is PartialMessage:  # these three kinds are most lines, and need no more
+            if type(wire) is PartialMessage:  # these kinds are most lines, and need no more
                 message = wire
             elif type(wire) is AssistantFrame or type(wire) is UserFrame:
                 message = wire.flatten()
+            elif type(wire) is SystemMessage and wire.subtype not in SYSTEM_DECODERS:
+                message = wire
             else:
                 self._add(finish(wire, line), frames)
                 continue

@@ -46,10 +46,19 @@ WireFrame: TypeAlias = (
 # What msgspec raises for bytes it cannot read. Its ValidationError is a DecodeError too.
 UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 
+
+class _Nothing(msgspec.Struct, tag=UNKNOWN_TAG):
+    """Makes a union of one class, since only a union insists on its tag."""
+
+    def __post_init__(self) -> None:
+        raise ValueError
+
+
 decode_known = msgspec.json.Decoder(WireFrame).decode
+decode_event = msgspec.json.Decoder(PartialMessage | _Nothing).decode
 
 _KNOWN_TYPES = {cls.__struct_config__.tag for cls in get_args(WireFrame)}
-_SYSTEM_DECODERS = {
+SYSTEM_DECODERS = {
     cls().subtype: msgspec.json.Decoder(cls).decode  # type: ignore[call-arg]
     for cls in SystemMessage.__subclasses__()
 }
@@ -60,9 +69,9 @@ def finish(wire: WireFrame | UnknownMessage, line: bytes) -> Frame:
     message: Message
     if type(wire) is AssistantFrame or type(wire) is UserFrame:
         message = wire.flatten()
-    elif type(wire) is SystemMessage and wire.subtype in _SYSTEM_DECODERS:
+    elif type(wire) is SystemMessage and wire.subtype in SYSTEM_DECODERS:
         try:
-            message = _SYSTEM_DECODERS[wire.subtype](line)
+            message = SYSTEM_DECODERS[wire.subtype](line)
         except UNREADABLE:  # a notice in a new shape is still a notice
             message = wire
     elif isinstance(wire, Envelope):

@@ -22,8 +22,8 @@ class _Spoken(Envelope, frozen=True):
     uuid: str | None = None
 
     def __post_init__(self) -> None:
-        content: Any = self.content
-        if type(content) is not list:
+        if type(self.content) is not list:
+            content: Any = self.content
             blocks = [TextBlock(content)] if isinstance(content, str) else list(content)
             msgspec.structs.force_setattr(self, "content", blocks)
 
@@ -45,7 +45,7 @@ class UserMessage(_Spoken, frozen=True):
         return self.data.get("tool_use_result")
 
     def _to_wire(self) -> UserFrame:
-        body = Body(list(self.content), role="user")
+        body = _WrittenBody(list(self.content), role="user")
         return UserFrame(body, self.parent_tool_use_id, self.session_id, self.uuid)
 
 
@@ -64,7 +64,7 @@ class AssistantMessage(_Spoken, frozen=True):
     aborted: bool = False
 
     def _to_wire(self) -> AssistantFrame:
-        body = Body(
+        body = _WrittenBody(
             list(self.content),
             self.message_id,
             self.model,
@@ -83,7 +83,10 @@ class Body(Value, frozen=True):
     model: str | None = None
     usage: Usage | None = None
     stop_reason: str | None = None
-    role: str | None = None
+
+
+class _WrittenBody(Body, frozen=True):
+    role: str | None = None  # the frame's type says the same, so it is not decoded
 
 
 class UserFrame(Value, frozen=True, tag="user"):

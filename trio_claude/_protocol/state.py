@@ -35,7 +35,7 @@ from typing import Any, NamedTuple, TypeAlias, get_args
 from .._errors import ClaudeError, ProcessError, SessionClosedError
 from .control import ControlCancel, ControlFrame, ControlRequest, ControlResponse, Lifecycle
 from .frames import Frame
-from .messages import AssistantMessage, Message
+from .messages import AssistantMessage, Message, PartialMessage
 from .result import (
     ABORTED,
     UNANSWERED,
@@ -115,6 +115,7 @@ Decision: TypeAlias = (
 )
 
 _STEERING = frozenset((ResultMessage, SessionStateMessage, InitMessage, *get_args(ControlFrame)))
+_REPLIES = frozenset((AssistantMessage, PartialMessage))
 
 
 class State:
@@ -165,10 +166,12 @@ class State:
 
     # Frames
 
+    def only_continue_turn(self, frames: list[Frame]) -> bool:
+        """True, as for nearly every read, if these go to the open turn and need no `receive`."""
+        return self._turn_owns and self._mid_turn and _STEERING.isdisjoint(map(type, frames))
+
     def receive(self, frames: list[Frame]) -> list[Decision]:
         """Keep each run of ordinary messages together, and act on the frames between."""
-        if _STEERING.isdisjoint(map(type, frames)):  # as in nearly every read
-            return self._deliver(frames)
         decisions: list[Decision] = []
         start = 0
         for position in [n for n, frame in enumerate(frames) if type(frame) in _STEERING]:
@@ -183,7 +186,7 @@ class State:
             return []
         self.session_id = getattr(messages[-1], "session_id", None) or self.session_id
         if not self._mid_turn:  # a capture may lack `init`
-            self._mid_turn = AssistantMessage in map(type, messages)
+            self._mid_turn = not _REPLIES.isdisjoint(map(type, messages))
         return [Deliver(self._turn_owns, messages)]
 
     def _find_owner(self) -> None:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import perf_counter
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import trio
 from trio.lowlevel import Task, checkpoint, checkpoint_if_cancelled, current_task
@@ -50,9 +50,9 @@ class Mailbox(Pacer):
         self._ready: deque[Message] = deque()
         self._accepting = True
 
-    def put(self, messages: list[Message]) -> None:
+    def put(self, messages: list[Message], size: int = 0) -> None:
         if self._accepting:
-            size = size_of(messages)
+            size = size or size_of(messages)
             self.room -= size
             self._sender.send_nowait((messages, size))
 
@@ -87,9 +87,6 @@ class Mailbox(Pacer):
             self._change_reader(current_task())
         ready = self._ready
         if ready:
-            if perf_counter() < self._slice_end:  # `pace`, without its coroutine
-                await checkpoint_if_cancelled()
-                return ready.popleft()
             await self.pace()
         while not ready:  # another reader may have been quicker
             try:
@@ -115,6 +112,23 @@ class TurnMailbox(Mailbox):
     """One task may hand the reading over to another, but two may not share it."""
 
     _former: frozenset[Task] = frozenset()  # live tasks from which another has taken over
+    at_end: Callable[[], Awaitable[Message]]
+
+    def __aiter__(self) -> Self:
+        if current_task() is not self.reader:
+            self._change_reader(current_task())
+        return self
+
+    async def __anext__(self) -> Message:
+        # `receive`, cut down to what a lone reader with a backlog needs: this is the hot path.
+        if self._ready and perf_counter() < self._slice_end and not self._former:
+            await checkpoint_if_cancelled()
+            return self._ready.popleft()
+        return await self.receive(self.at_end)
+
+    async def skip_all(self) -> None:
+        while await self.receive(checkpoint_if_cancelled):
+            self._ready.clear()
 
     def _change_reader(self, task: Task) -> None:
         held, previous = self._receiver.statistics(), self.reader

@@ -53,6 +53,7 @@ class Router:
         self._wake_pump = wake_pump
         self._turn: OpenTurn | None = None
         self._changed = trio.lowlevel.ParkingLot()
+        self._undelivered = 0  # bytes of an unfinished line
         self._impatient = 0  # waiters whom an unread `messages()` may not hold up
         # Callbacks see the context of whoever sent the current prompt, or else the one before.
         self._contexts: dict[Prompt | None, contextvars.Context] = {}
@@ -124,7 +125,13 @@ class Router:
             for see in self._see:
                 see(data, frames)
         finally:
-            self._carry_out(self._state.receive(frames))
+            self._undelivered += len(data)
+            if frames:
+                size, self._undelivered = self._undelivered, 0
+                if self._turn and self._state.only_continue_turn(frames):
+                    self._turn.mailbox.put(frames, size)  # type: ignore[arg-type]
+                else:
+                    self._carry_out(self._state.receive(frames))
 
     def _carry_out(self, decisions: list[Decision]) -> None:
         inits = []

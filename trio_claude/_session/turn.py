@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Coroutine
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 from .._protocol.messages import Message
 from .._protocol.result import ResultMessage
@@ -26,6 +27,7 @@ class Turn:
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self._mailbox = exchange.mailbox
+        self._mailbox.at_end = partial(_result_once, exchange)
         self._text: TextStream | None = None
         self._events: EventStream | None = None
 
@@ -39,18 +41,18 @@ class Turn:
         """The result, once it is in. After leaving early: the interrupted one, with its cost."""
         return self._exchange.prompt.result
 
-    def __aiter__(self) -> Self:
-        return self
+    def __aiter__(self) -> AsyncIterator[Message]:
+        return aiter(self._mailbox)
 
     def __anext__(self) -> Coroutine[Any, Any, Message]:
-        return self._mailbox.receive(self._result_once)
+        return self._mailbox.receive(self._mailbox.at_end)
 
     def text_stream(self) -> AsyncIterator[str]:
         """Iterate over the main agent's text as it is written. Raises as `wait` does.
 
         Text may repeat after an API retry; `result.text` and `events` are exact.
         """
-        self._text = self._text or TextStream(self, self._exchange)
+        self._text = self._text or TextStream(self._mailbox, self._exchange)
         return self._text
 
     def events(self) -> AsyncIterator[Event]:
@@ -75,10 +77,8 @@ class Turn:
         Raises `TurnFailedError` if the turn failed; an interrupt that the program asked for is
         no failure. Cancelling this leaves the turn running until its block is left.
         """
-        answer = self._exchange.answer
-        while not isinstance(result := await self._mailbox.receive(answer), ResultMessage):
-            pass
-        return result
+        await self._mailbox.skip_all()
+        return await self._exchange.answer()
 
     def _event_stream(self) -> EventStream:
         if self._events is None:
@@ -90,9 +90,10 @@ class Turn:
             self._events = EventStream(self._exchange)
         return self._events
 
-    async def _result_once(self) -> ResultMessage:
-        if self._mailbox.was_taken_over():
-            raise second_reader()
-        if isinstance(self._exchange.outcome, ResultMessage):
-            raise StopAsyncIteration
-        return await self._exchange.result()
+
+async def _result_once(exchange: Exchange) -> ResultMessage:
+    if exchange.mailbox.was_taken_over():
+        raise second_reader()
+    if isinstance(exchange.outcome, ResultMessage):
+        raise StopAsyncIteration
+    return await exchange.result()
