@@ -102,7 +102,8 @@ async def test_sse_server_with_the_openai_client(model):
 
         model.add(HttpError(400))
         failed = http.post(f"{url}/responses", json={"input": "Fail.", "stream": True})
-        assert failed.text.split("\n\n")[-2].startswith("event: response.failed\n")
+        *_, last, done, _ = failed.text.split("\n\n")
+        assert ("\nevent: response.failed\n" in last, done) == (True, "data: [DONE]")
         assert "innerHTML" not in http.get(url).text
         assert http.post(f"{url}/responses", json={"input": " "}).status_code == 400
         assert http.post(f"{url}/responses", content='{"input": "x"}').status_code == 415
@@ -110,6 +111,30 @@ async def test_sse_server_with_the_openai_client(model):
 
     async with sse_server(model) as ends:
         await trio.to_thread.run_sync(converse, *ends)
+
+
+async def test_sse_server_carries_on_from_the_last_event_id(model):
+    model.add(["one two", FOREVER])
+
+    def events_in(lines):
+        return (json.loads(line[6:]) for line in lines if line.startswith("data: {"))
+
+    def converse(client, http, url):
+        started = http.post(f"{url}/responses", json={"input": "Go.", "background": True})
+        path = f"{url}/responses/{started.json()['id']}"
+        with http.stream("GET", path) as first:
+            seen = next(e for e in events_in(first.iter_lines()) if e.get("delta") == "one ")
+        last_id = {"last-event-id": str(seen["sequence_number"])}
+        with http.stream("GET", path, headers=last_id) as second:
+            rest = events_in(second.iter_lines())
+            assert next(rest)["delta"] == "two"
+            http.post(f"{path}/cancel", json={})
+            assert list(rest)[-1]["type"] == "response.incomplete"
+        assert http.get(f"{url}/responses/resp_0").status_code == 404
+
+    async with sse_server(model) as ends:
+        await trio.to_thread.run_sync(converse, *ends)
+    assert len(model.requests) == 1
 
 
 def descendants(root):

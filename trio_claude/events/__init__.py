@@ -1,6 +1,6 @@
 """A turn as the Open Responses streaming sequence. Nothing here does I/O."""
 
-from ._sse import json_schema, to_sse
+from ._sse import SSE_DONE, json_schema, to_sse
 from ._translator import Translator, translate
 from ._types import (
     ArgumentsDelta,
@@ -33,6 +33,7 @@ from ._types import (
 )
 
 __all__ = [
+    "SSE_DONE",
     "ArgumentsDelta",
     "ArgumentsDone",
     "ContentPartAdded",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 import msgspec
 
@@ -19,9 +19,14 @@ _NAMES: dict[str, dict[str, str]] = {
 # JSON escapes CR and LF, but not these, at which Python's `splitlines` and so some clients break.
 _LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\x85\u2028\u2029"}
 
+SSE_DONE: Final[bytes] = b"data: [DONE]\n\n"
+
 
 def to_sse(event: Event, dialect: Literal["openresponses", "openai"] = "openresponses") -> bytes:
-    """Frame one event for a `text/event-stream` body. No text in it can break the framing."""
+    """Frame one event for a `text/event-stream` body. No text in it can break the framing.
+
+    Send `SSE_DONE` after the terminal event: Open Responses ends a stream with it.
+    """
     if dialect not in _NAMES:
         raise ValueError(f"dialect must be 'openresponses' or 'openai', not {dialect!r}.")
     name = _NAMES[dialect].get(event.type, event.type)
