@@ -24,7 +24,7 @@ from .clients import replayer_options, scrub_environment
 from .corpora import corpora
 from .decoding import decoding
 from .earlier import against
-from .growth import growth
+from .growth import damage, growth
 from .measure import Row, table
 
 Job = Callable[[], Awaitable[Row | list[Row]]]
@@ -40,7 +40,10 @@ async def _jobs(groups: list[str]) -> list[Job]:
         "paced": [partial(streaming.paced, 11)],
         "fleet": [partial(streaming.fleet, 3)],
         "views": [partial(streaming.views, files["deltas"], 15)],
-        "growth": [partial(growth, str(replayer_options().cli_path), files["deltas"], 3)],
+        "growth": [
+            partial(growth, str(replayer_options().cli_path), files["deltas"], 3),
+            partial(damage, 5),
+        ],
         "start": [
             partial(starting.importing, 7),
             partial(starting.keeper, 21),

@@ -7,13 +7,15 @@ import re
 import statistics
 import sys
 import time
+import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import trio
 
 import trio_claude as tc
 
-from .measure import Row, Samples, ratio
+from .measure import Row, Samples, cpu_time, interleave, ratio
 
 
 def memory(field: str, pid: int | str = "self", file: str = "status") -> int:
@@ -72,6 +74,45 @@ async def growth(cli: str, deltas: Path, rounds: int) -> list[Row]:
             note=f"{peak['stalled']:.0f} MB over max_buffered_bytes",
         ),
         Row("Peak memory for a 50 MB line", peak["50 MB"] / 50, at_most=4, note="over the line"),
+    ]
+
+
+def _decode(data: bytes) -> None:
+    decoder = tc.Decoder()
+    while True:
+        try:
+            decoder.feed(data)
+            return
+        except tc.JSONDecodeError:
+            data = b""
+
+
+async def damage(rounds: int) -> list[Row]:
+    """Input that needs mending, beside the same amount that does not."""
+    line = b'{"type":"user","message":{"content":"%b"}}\n'
+    escapes, broken = b"\\u00e9\\\\\\ud83d\\ude00" * 600_000, b'{"type":"user","message":\n'
+    inputs = {
+        "clean": line % escapes,
+        "lone": line % (escapes + b"\\ud83d"),
+        "5,000": broken * 5000,
+        "50,000": broken * 50_000,
+    }
+
+    async def measure(data: bytes) -> float:
+        with cpu_time() as watch:
+            _decode(data)
+        return watch.seconds
+
+    cpu = await interleave({name: partial(measure, data) for name, data in inputs.items()}, rounds)
+    tracemalloc.start()
+    _decode(inputs["lone"])
+    peak = tracemalloc.get_traced_memory()[1] / len(inputs["lone"])
+    tracemalloc.stop()
+    name = "a 12 MB line of escapes with a lone surrogate"
+    return [
+        ratio(f"CPU for {name}, over none", cpu, of="lone", to="clean", at_most=10),
+        Row(f"Peak memory for {name}", peak, at_most=6, note="over the line"),
+        ratio("CPU for 50,000 broken lines over 5,000", cpu, of="50,000", to="5,000", at_most=13),
     ]
 
 

@@ -3,11 +3,13 @@
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import pytest
 import trio
 import trio.testing
 
@@ -24,6 +26,19 @@ RESULT = (
     b'{"type":"result","result":"Done","num_turns":1,"total_cost_usd":0.01,'
     b'"usage":{"input_tokens":100,"output_tokens":50}}\n'
 )
+
+
+def needs(*programs):
+    """Skips a test for want of a program, except in CI, which installs them all."""
+    missing = [name for name in programs if not find_program(name)]
+    return pytest.mark.skipif(
+        bool(missing) and not os.environ.get("CI"), reason=f"needs {' and '.join(missing)}"
+    )
+
+
+def find_program(name):
+    servers = ["/usr/sbin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
+    return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *servers]))
 
 
 def line(frame):
@@ -89,6 +104,16 @@ def executable(path, text):
     path.write_text(text)
     path.chmod(0o755)
     return path
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def skill(directory, name, body="Do it.", more=""):
+    text = f"---\nname: {name}\ndescription: All about {name}.\n{more}---\n{body}"
+    write(directory / "skills" / name / "SKILL.md", text)
 
 
 def environment_for(model):

@@ -2,6 +2,8 @@ import json
 
 import jsonschema
 import msgspec
+import openai.types.responses
+import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -235,3 +237,28 @@ async def test_events_refuse_a_turn_that_was_read_another_way():
 )
 def test_text_stream_takes_each_piece_of_the_main_agents_text_once(name, text):
     assert "".join(map(TextPicker().pick, recording(name))) == text
+
+
+@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
+def test_the_openai_dialect_passes_that_clients_strict_models(path):
+    adapter = pydantic.TypeAdapter(openai.types.responses.ResponseStreamEvent)
+    for event in ev.translate(decode(path.read_bytes())):
+        adapter.validate_json(ev.to_sse(event, "openai").partition(b"\ndata: ")[2], strict=True)
+
+
+@pytest.mark.parametrize("how", ["supersedes", "retracted"])
+def test_withdrawn_messages_are_no_part_of_the_response(how):
+    gone = ["refused", "its-result"]
+    messages = [
+        tc.AssistantMessage("Kept. ", uuid="kept"),
+        tc.AssistantMessage("Refused. ", uuid="refused"),
+        tc.UserMessage([tc.ToolResultBlock("t", "private")], uuid="its-result"),
+        tc.AssistantMessage("Answer.", supersedes=gone if how == "supersedes" else None),
+        tc.ModelFallbackMessage(
+            "model_refusal_fallback", retracted_message_uuids=gone * (how == "retracted")
+        ),
+        tc.ResultMessage(result="Answer.", num_turns=1),
+    ]
+    *_, last = ev.translate(decode(b"".join(map(tc.encode, messages))))
+    assert last.response.output_text == "Kept. Answer."
+    assert "private" not in repr(last)

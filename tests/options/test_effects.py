@@ -1,13 +1,29 @@
-"""Each option, by what it makes the real CLI do."""
+"""Each option, by what it makes the real CLI do. A field that no test here `shows` fails."""
 
+import dataclasses
 import json
+import sys
 import uuid
+from datetime import date
 
+import msgspec
 import pytest
+import trio
 
 import trio_claude as tc
-from tests.support import bash
-from trio_claude.testing import ControlReply, FakeCLI, HttpError, ToolCall
+from tests.support import FOREVER, ROOT, bash, executable, first_delta, skill, write
+from trio_claude.testing import ControlReply, FakeCLI, HttpError, StructuredOutput, ToolCall
+
+SHOWN = set()
+
+
+def shows(*fields):
+    SHOWN.update(fields)
+    return lambda test: test
+
+
+def test_every_field_has_a_row():
+    assert {f.name for f in dataclasses.fields(tc.Options) if f.name[0] != "_"} == SHOWN
 
 
 async def messages_of(model, /, **fields):
@@ -19,22 +35,15 @@ async def init_of(model, /, **fields):
     return next(m for m in await messages_of(model, **fields) if isinstance(m, tc.InitMessage))
 
 
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-
-
-def skill(directory, name):
-    text = f"---\nname: {name}\ndescription: All about {name}.\n---\nDo it."
-    write(directory / "skills" / name / "SKILL.md", text)
-
-
+@shows(
+    "model", "effort", "betas", "thinking", "thinking_display", "max_thinking_tokens", "task_budget"
+)
 async def test_request_settings(model):
     await messages_of(
         model,
         model="claude-sonnet-4-6",
         effort="low",
-        betas=["context-1m-2025-08-07"],
+        betas=["context-1m-2025-08-07", "of-our-own"],
         thinking="adaptive",
         thinking_display="summarized",
     )
@@ -45,17 +54,20 @@ async def test_request_settings(model):
     assert (first["model"], first["output_config"]["effort"]) == ("claude-sonnet-4-6", "low")
     assert first["thinking"] == {"type": "adaptive", "display": "summarized"}
     assert "context-1m" in model.requests[0].headers["anthropic-beta"]
+    assert "of-our-own" in model.requests[0].headers["anthropic-beta"]
     assert budgeted["thinking"]["budget_tokens"] == 2048
     assert off.get("thinking", {"type": "disabled"}) == {"type": "disabled"}
     assert tasked["output_config"]["task_budget"]["total"] == 50_000
 
 
+@shows("tools", "disallowed_tools")
 async def test_tool_sets(model):
     assert sorted((await init_of(model, tools=["Read", "Bash"])).tools) == ["Bash", "Read"]
     assert (await init_of(model, tools=[])).tools == []
     assert "Bash" not in (await init_of(model, disallowed_tools=["Bash"])).tools
 
 
+@shows("allowed_tools")
 async def test_an_allowed_rule_covers_only_what_it_names(model):
     model.add([bash("touch yes"), bash("mkdir no")])
     result = await tc.ask("Go.", model.options(allowed_tools=["Read", "Bash(touch *)"]))
@@ -63,6 +75,7 @@ async def test_an_allowed_rule_covers_only_what_it_names(model):
     assert [denial.tool_input for denial in result.permission_denials] == [{"command": "mkdir no"}]
 
 
+@shows("agents", "forward_subagent_text")
 async def test_subagent_definitions(model):
     agent = tc.AgentDefinition(
         description="Reads.", prompt="You only read.", tools=["Read"], model="haiku", max_turns=3
@@ -77,6 +90,7 @@ async def test_subagent_definitions(model):
     assert [message.text for message in nested] == ["Inner text."]
 
 
+@shows("settings", "setting_sources")
 async def test_settings_and_their_sources(model, tmp_path):
     write(model.cwd / ".claude" / "settings.json", '{"model": "haiku"}')
     write(tmp_path / "mine.json", '{"model": "sonnet"}')
@@ -111,13 +125,23 @@ async def test_a_cli_that_cannot_report_on_settings_still_starts(caplog):
     assert "Could not check" in caplog.text
 
 
-async def test_sandbox(model, tmp_path):
-    """With no sandboxing program on PATH, a sandbox that is insisted on must refuse to start."""
-    sandbox = {"enabled": True, "failIfUnavailable": True}
+@shows("sandbox")
+@pytest.mark.parametrize("way", ["sandbox", "settings", "file", "merged"])
+async def test_a_sandbox_that_cannot_work_runs_nothing(model, tmp_path, way):
+    on = {"enabled": True}
+    write(tmp_path / "mine.json", "\ufeff" + json.dumps({"sandbox": on}))
+    fields = {
+        "sandbox": {"sandbox": on},
+        "settings": {"settings": {"sandbox": on}},
+        "file": {"settings": tmp_path / "mine.json"},
+        "merged": {"settings": {"sandbox": on}, "sandbox": {"excludedCommands": ["git"]}},
+    }[way]
     with pytest.raises(tc.ProcessError, match=r"(?i)sandbox"):
-        await tc.ask("Go.", model.options(sandbox=sandbox, env={"PATH": str(tmp_path)}))
+        await tc.ask("Go.", model.options(env={"PATH": str(tmp_path)}, **fields))
+    assert not model.requests
 
 
+@shows("add_dirs")
 async def test_extra_directories(model, tmp_path):
     write(tmp_path / "far.txt", "far away")
     read = ToolCall("Read", {"file_path": str(tmp_path / "far.txt")})
@@ -127,6 +151,7 @@ async def test_extra_directories(model, tmp_path):
     assert "far away" in model.requests[-1].tool_results[0].text
 
 
+@shows("plugins", "skills")
 async def test_plugins_and_skills(model, tmp_path):
     write(tmp_path / ".claude-plugin" / "plugin.json", '{"name": "kit"}')
     skill(tmp_path, "weave")
@@ -138,18 +163,21 @@ async def test_plugins_and_skills(model, tmp_path):
     assert ("juggle" in offered, "whittle" in offered) == (True, False)
 
 
+@shows("fallback_model")
 async def test_fallback_model(model):
     model.add(HttpError(404))
     await messages_of(model, model="claude-sonnet-4-5", fallback_model="haiku")
     assert "haiku" in model.requests[-1].model
 
 
+@shows("max_budget_usd")
 async def test_budget(model):
     model.add(bash("true"), bash("true"))
     with pytest.raises(tc.TurnFailedError, match="max_budget_usd"):
         await tc.ask("Go.", model.options(max_budget_usd=0.0001))
 
 
+@shows("session_id", "continue_conversation", "resume", "fork_session", "resume_session_at")
 async def test_session_id_continue_fork_and_resume_at(model):
     chosen = str(uuid.uuid4())
     first = await messages_of(model, session_id=chosen)
@@ -162,18 +190,21 @@ async def test_session_id_continue_fork_and_resume_at(model):
     assert "medlar" not in json.dumps(model.requests[-1].body)
 
 
+@shows("persist_session")
 async def test_no_persistence(model):
     result = await tc.ask("Go.", model.options(persist_session=False))
     with pytest.raises(tc.ProcessError, match="could not resume"):
         await tc.ask("Back.", model.options(resume=result.session_id))
 
 
+@shows("strict_mcp_config")
 async def test_strict_mcp_config(model):
     write(model.cwd / ".mcp.json", '{"mcpServers": {"theirs": {"command": "/no/such"}}}')
     assert [server.name for server in (await init_of(model)).mcp_servers] == ["theirs"]
     assert (await init_of(model, strict_mcp_config=True)).mcp_servers == []
 
 
+@shows("include_hook_events")
 async def test_hook_events(model):
     settings = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}}
     for wanted in (False, True):
@@ -181,6 +212,7 @@ async def test_hook_events(model):
         assert ("hook_started" in [getattr(m, "subtype", None) for m in messages]) == wanted
 
 
+@shows("permission_prompt_tool_name", "python_tools")
 async def test_permission_prompt_tool(model):
     async def approve(tool_name: str, input: dict, tool_use_id: str) -> dict:
         return {"behavior": "allow", "updatedInput": input}
@@ -204,3 +236,203 @@ async def test_a_rule_with_commas_or_brackets_arrives_whole(model, command, fiel
     await messages_of(model, allowed_tools=["Bash"], **fields)
     assert not (model.cwd / "x").exists()
     assert (model.cwd / "y").exists()
+
+
+async def printed(model, command, **fields):
+    model.add(bash(command), "Done.")
+    await tc.ask("Go.", model.options(allowed_tools=["Bash"], **fields))
+    return model.requests[-1].tool_results[0].text
+
+
+@shows("cli_path", "cwd", "env", "inherit_env", "extra_args", "stderr", "record_to")
+async def test_the_process(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("OURS", "inherited")
+    script = f'#!/bin/sh\necho hello >&2\nVIA=wrapper exec {model.options().cli_path} "$@"\n'
+    lines = []
+    fields = {
+        "cli_path": executable(tmp_path / "wrapper", script),
+        "cwd": tmp_path,
+        "env": {"GIVEN": "given"},
+        "extra_args": {"append-system-prompt": "By flag."},
+        "stderr": lines.append,
+        "record_to": tmp_path / "recording",
+    }
+    command = "echo $VIA $PWD $GIVEN $OURS"
+    assert await printed(model, command, **fields) == f"wrapper {tmp_path} given"
+    assert ("hello" in lines, "By flag." in model.requests[0].system) == (True, True)
+    assert "Done." in (tmp_path / "recording").read_text()
+    assert await printed(model, "echo $OURS", inherit_env=True) == "inherited"
+
+
+@pytest.mark.parametrize("where", ["project", "local", "user", "dict", "file"])
+async def test_env_beats_every_settings_file(model, tmp_path, where):
+    theirs = {"env": {"BOTH": "theirs", "ONLY": "theirs", "ANTHROPIC_MODEL": "haiku"}}
+    path = {
+        "project": model.cwd / ".claude/settings.json",
+        "local": model.cwd / ".claude/settings.local.json",
+        "user": model.cwd.parent / "home/.claude/settings.json",
+    }.get(where, tmp_path / "mine.json")
+    write(path, json.dumps(theirs))
+    settings = {"dict": theirs, "file": path}.get(where)
+    env = {"BOTH": "ours", "ANTHROPIC_MODEL": "sonnet"}
+    assert await printed(model, "echo $BOTH $ONLY", env=env, settings=settings) == "ours theirs"
+    assert "sonnet" in model.requests[0].model
+    with pytest.raises(tc.OptionsError, match="sets ONLY"):
+        await tc.ask("Go.", model.options(env={"ONLY": None}, settings=settings))
+
+
+@shows("system_prompt", "append_system_prompt")
+async def test_system_prompts_apply_to_a_resumed_conversation_too(model):
+    first = await tc.ask("Go.", model.options(system_prompt="Be a heron."))
+    assert "Be a heron." in model.requests[-1].system
+    for field in ("system_prompt", "append_system_prompt"):
+        await tc.ask(
+            "Go.", model.options(resume=first.session_id, **{field: f"Be an otter {field}"})
+        )
+        assert f"Be an otter {field}" in model.requests[-1].system
+        assert "heron" not in model.requests[-1].system
+
+
+class Cat(msgspec.Struct, tag=True):
+    discriminator: str
+
+
+class Dog(msgspec.Struct, tag=True):
+    born: date
+
+
+class Home(msgspec.Struct):
+    place: tuple[int, str]
+    pets: list[Cat | Dog]
+
+
+NEW_DIALECT = {
+    "$schema": "https://json-schema.org/draft/2020-12/schema",
+    "type": "object",
+    "x-note": 1,
+    "properties": {"n": {"type": "integer"}},
+}
+
+
+@shows("output_type")
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (Home, Home((1, "a"), [Cat("x"), Dog(date(2020, 1, 2))])),
+        (tuple[int, str], (1, "a")),
+        (Cat | Dog, Cat("x")),
+        (NEW_DIALECT, {"n": 1}),
+    ],
+    ids=["nested", "tuple", "union", "2020-12"],
+)
+async def test_output_types_reach_the_model(model, kind, value):
+    model.add(StructuredOutput(value))
+    result = await tc.ask("Go.", model.options(output_type=kind))
+    assert "StructuredOutput" in model.requests[0].tools
+    assert result.output(dict if kind is NEW_DIALECT else kind) == value
+
+
+@shows("permission_mode", "can_use_tool", "hooks", "max_turns")
+async def test_what_may_run(model):
+    def allow(question):
+        return tc.Allow()
+
+    ways = [{}, {"permission_mode": "acceptEdits"}, {"can_use_tool": allow}]
+    for number, fields in enumerate([*ways, {"hooks": [tc.Hook("PreToolUse", allow)]}]):
+        model.add(bash(f"touch {number}"))
+        with pytest.raises(tc.TurnFailedError, match="max_turns"):
+            await tc.ask("Go.", model.options(max_turns=1, **fields))
+    assert sorted(path.name for path in model.cwd.iterdir()) == ["1", "2", "3"]
+
+
+@shows("mcp_servers", "on_elicitation")
+async def test_an_external_server_and_its_question(model):
+    server = tc.McpStdioServer(sys.executable, [ROOT / "tests/callbacks/mcp_server.py"])
+    model.add(ToolCall("mcp__s__greet"))
+    await messages_of(
+        model,
+        mcp_servers={"s": server},
+        allowed_tools=["mcp__s"],
+        on_elicitation=lambda request: tc.ElicitationReply("accept", {"name": "otter"}),
+    )
+    assert "otter" in model.requests[-1].tool_results[0].text
+
+
+@shows("background_tasks", "include_partial_messages")
+@pytest.mark.parametrize("on", [False, True])
+async def test_what_the_stream_holds(model, on):
+    messages = await messages_of(model, background_tasks=on, include_partial_messages=on)
+    assert (
+        "run_in_background" in json.dumps(model.requests[0].tools["Bash"]["input_schema"])
+    ) == on
+    assert any(isinstance(message, tc.PartialMessage) for message in messages) == on
+
+
+@shows("enable_file_checkpointing")
+async def test_checkpointing(model):
+    model.add(ToolCall("Write", {"file_path": str(model.cwd / "new"), "content": "x"}))
+    options = model.options(enable_file_checkpointing=True, allowed_tools=["Write"])
+    async with tc.open_session(options) as session:
+        [prompt_id] = (await session.ask("Go.")).user_message_uuids
+        assert (model.cwd / "new").exists()
+        await session.rewind_files(prompt_id)
+    assert not (model.cwd / "new").exists()
+
+
+@shows("max_buffered_bytes")
+async def test_max_buffered_bytes(model):
+    model.add(["word " * 2000, bash("touch ran")])
+    options = model.options(max_buffered_bytes=1000, can_use_tool=lambda request: tc.Allow())
+    async with tc.query("Go.", options) as turn:
+        await trio.sleep(1.5)
+        assert not (model.cwd / "ran").exists()
+        await turn.wait()
+    assert (model.cwd / "ran").exists()
+
+
+@shows("control_timeout", "interrupt_timeout")
+async def test_time_outs_of_a_running_cli(model):
+    model.add(["Working", FOREVER])
+    options = model.options(control_timeout=1e-9, interrupt_timeout=1e-9)
+    async with tc.open_session(options) as session:
+        async with session.turn("Go.") as turn:
+            await first_delta(turn)
+            with pytest.raises(tc.ControlError, match="control_timeout"):
+                await session.mcp_status()
+        with pytest.raises(tc.SessionClosedError, match="interrupt_timeout"):
+            await session.ask("next")
+
+
+@shows("max_line_bytes", "startup_timeout", "idle_timeout")
+@pytest.mark.parametrize(
+    ("fields", "says"),
+    [
+        ({"max_line_bytes": 100}, "max_line_bytes"),
+        ({"startup_timeout": 1e-9}, "startup_timeout"),
+        ({"idle_timeout": 0.2}, "idle_timeout"),
+        ({"permission_mode": "auto", "model": "claude-haiku-4-5"}, "would run as 'default'"),
+        ({"effort": "max", "model": "claude-haiku-4-5"}, "effort 'max'"),
+        ({"max_thinking_tokens": 2048}, "ignore max_thinking_tokens"),
+        ({"plugins": ["/no/such"]}, "plugins holds /no/such"),
+        ({"plugins": [ROOT / ".ci"]}, "holds no plugin"),
+        ({"add_dirs": ["/no/such"]}, "add_dirs holds /no/such"),
+        ({"skills": ["juggle"]}, "skills names 'juggle'"),
+        ({"output_type": {"type": "object", "properties": {"a": {"type": "no"}}}}, "output_type"),
+    ],
+    ids=str,
+)
+async def test_a_limit_or_a_refusal_names_its_option(model, fields, says):
+    model.add(FOREVER)
+    with pytest.raises(tc.ClaudeError, match=says):
+        await tc.ask("Go.", model.options(**fields))
+
+
+async def test_a_second_session_may_not_share_a_recording(tmp_path):
+    options = FakeCLI().options(record_to=tmp_path / "recording")
+    async with tc.open_session(options) as session:
+        await session.ask("first")
+        with pytest.raises(tc.OptionsError, match="Another session is recording"):
+            await tc.ask("second", options)
+    assert (await tc.ask("x", FakeCLI.replay(options.record_to).options())).text == "first"
+    await tc.ask("third", options)
+    assert "first" not in (tmp_path / "recording").read_text()

@@ -138,7 +138,6 @@ def test_control_and_lifecycle_frames_are_left_out():
         (b'{"type":"assistant"}', MessageParseError),
         (b'{"type":"assistant","message":{"content":7}}', MessageParseError),
         (b'{"type":"user","message":{"content":[7]}}', MessageParseError),
-        (b'{"type":"result","is_error":"yes"}', MessageParseError),
         (b'{"type":"stream_event"}', MessageParseError),
         (b'{"type":"system"}', MessageParseError),
     ],
@@ -234,3 +233,59 @@ def test_nesting_near_the_recursion_limit_raises_only_our_errors(depth, kind):
     data = b'{"type":"%b","message":{"content":%b}}\n' % (kind.encode(), nested)
     [outcome] = outcomes([data])
     assert outcome is JSONDecodeError or outcome.raw == data.strip()
+
+
+ODD = [None, "soon", 1.5, [7], {"a": 1}, True]
+
+
+def variations(value):
+    """Each copy of a JSON value with one part replaced by something odd."""
+    for key in value if isinstance(value, dict) else range(min(len(value), 1)):
+        inner = variations(value[key]) if isinstance(value[key], dict | list) else ()
+        for path, new in [*(((), odd) for odd in ODD), *inner]:
+            copy = value.copy()
+            copy[key] = new
+            yield (key, *path), copy
+
+
+def test_only_a_field_that_gives_a_frame_its_meaning_can_end_the_stream():
+    frames = [message.data for path in RECORDINGS for message in decode(path.read_bytes())]
+    kinds = {(f["type"], f.get("subtype"), str(f.get("event", {}).get("type"))): f for f in frames}
+    fatal = set()
+    for frame in kinds.values():
+        for path, odd in variations(frame):
+            try:
+                decode(json.dumps(odd).encode())
+            except MessageParseError:
+                fatal.add((frame["type"], *(key for key in path if key != 0)))
+    spoken = [("message",), ("message", "content"), ("message", "content", "type")]
+    assert fatal == {
+        *((kind, *path) for kind in ("user", "assistant") for path in spoken),
+        *[("stream_event", "event"), ("stream_event", "event", "type"), ("system", "subtype")],
+    }
+
+
+def test_an_odd_optional_field_counts_as_absent():
+    limit, result, init = decode(
+        b'{"type":"rate_limit_event","rate_limit_info":{"status":"rejected","resetsAt":"soon"}}'
+        b'{"type":"result","num_turns":1.5,"is_error":"yes","usage":{"input_tokens":[],'
+        b'"output_tokens":3},"user_message_uuids":[1,"u"]}'
+        b'{"type":"system","subtype":"init","model":"m","tools":7}'
+    )
+    assert (limit.rate_limit_info.status, limit.rate_limit_info.resets_at) == ("rejected", None)
+    assert (result.num_turns, result.usage.output_tokens, result.is_error) == (0, 3, True)
+    assert (result.user_message_uuids, init.model, init.tools) == (["u"], "m", [])
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [b"\x1b[0m", b"\x1b[?25l\x1b[2K\r", b"\x1b]0;{title}\x07", b"\x1b]8;;\x1b\\", b"\x1b(B"],
+)
+def test_terminal_escapes_around_a_frame_lose_nothing(noise):
+    assert decode(noise + RESULT.strip() + noise + b"\n") == decode(RESULT)
+
+
+@given(st.lists(st.sampled_from(["\\", "\ud83d", "\ude00", "u", "ud83d", "é", '"'])).map("".join))
+def test_lone_surrogates_are_mended_and_nothing_else_is(text):
+    [message] = decode(json.dumps({"type": "user", "message": {"content": text}}).encode())
+    assert message.text == text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -64,7 +64,7 @@ def test_a_rate_limit_event_is_typed():
 
 
 def test_a_known_notice_in_a_new_shape_is_still_a_notice():
-    assert one({"type": "system", "subtype": "init", "tools": 3}) == tc.SystemMessage("init")
+    assert one({"type": "system", "subtype": "init", "tools": 3}) == tc.InitMessage()
 
 
 def test_string_content_is_a_block():

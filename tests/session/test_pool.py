@@ -122,13 +122,33 @@ async def test_a_first_start_that_keeps_failing_raises(autojump_clock):
 
 async def test_a_later_start_that_keeps_failing_raises_and_does_not_loop(autojump_clock):
     broken = FakeCLI(startup=Crash(1, "broken"))
-    async with tc.open_pool(in_turn(FakeCLI(), *[broken] * 3, FakeCLI()), size=1) as pool:
+    async with tc.open_pool(in_turn(FakeCLI(), *[broken] * 6, FakeCLI()), size=1) as pool:
         await pool.map(["uses the spare"])
         await trio.sleep(1000)
         assert len(broken.launches) == 3
         with pytest.raises(tc.ProcessError, match="broken"):
             await pool.map(["is told"])
         assert (await pool.map(["recovers"]))[0].text == "recovers"
+
+
+async def test_an_outage_that_is_over_is_not_reported(autojump_clock):
+    good, broken = FakeCLI(), FakeCLI(startup=Crash(1, "broken"))
+    async with tc.open_pool(in_turn(good, good, *[broken] * 6, good), size=2) as pool:
+        await pool.map(["uses", "the spares"])
+        await trio.sleep(1000)
+        assert len(broken.launches) == 6
+        assert [result.text for result in await pool.map(["a", "b"])] == ["a", "b"]
+
+
+async def test_progress_may_be_async():
+    seen = []
+
+    async def report(done, total):
+        seen.append(done)
+
+    async with tc.open_pool(FakeCLI().options(), size=1) as pool:
+        await pool.map(["a", "b"], on_progress=report)
+    assert seen == [1, 2]
 
 
 async def test_a_callbacks_error_goes_to_its_borrower_and_spares_the_pool(autojump_clock):

@@ -20,32 +20,28 @@ from .._groups import is_cancellation
 from .._protocol import mcp
 from .._protocol.base import present
 from .._protocol.control import ControlRequest, answer_line, refusal_line
-from .._protocol.hooks import HookCall, HookInput, hook_answer, hook_input
-from .._protocol.permissions import Allow, Deny, PermissionRequest, permission_answer
+from .._protocol.hook_answers import unreadable_answer
+from .._protocol.hooks import HookCall, hook_input
+from .._protocol.permissions import permission_request
+from .._protocol.requests import Request, mcp_notification
+from .._protocol.salvage import salvage
 from .._protocol.state import End, State
 from .calling import acts_for, call
-from .hooks import Hook
+from .guards import GuardOptions, Guards
 from .mounted import MountedServer, is_server_object
 from .tools import ToolServer
 
-PermissionCallback: TypeAlias = Callable[
-    [PermissionRequest], Awaitable[Allow | Deny] | Allow | Deny
-]
 ElicitationCallback: TypeAlias = Callable[
     [mcp.ElicitationRequest], Awaitable[mcp.ElicitationReply] | mcp.ElicitationReply
 ]
 _Job: TypeAlias = Callable[[], Awaitable[Mapping[str, Any]]]
 
 
-class Callbacks(Protocol):
+class Callbacks(GuardOptions, Protocol):
     """The part of `Options` that the dispatcher reads."""
 
     @property
-    def can_use_tool(self) -> PermissionCallback | None: ...
-    @property
     def on_elicitation(self) -> ElicitationCallback | None: ...
-    @property
-    def hooks(self) -> Sequence[Hook]: ...
     @property
     def python_tools(self) -> Sequence[Callable[..., Any]]: ...
     @property
@@ -59,17 +55,18 @@ class Dispatcher:
         nursery: trio.Nursery,
         state: State,
         write: Callable[[bytes], object],
+        tell: Callable[[Request], object],
         on_end: Callable[[End, BaseException], None],
     ) -> None:
         self.last_ended_at = -math.inf
         self._callbacks = callbacks
         self._nursery = nursery
-        self._state = state
+        self.guards = Guards(callbacks, state)
         self._write = write
         self._on_end = on_end
-        self._hooks = {str(position): hook for position, hook in enumerate(callbacks.hooks)}
+        self._hooks = {str(n): each.answer for n, each in enumerate(self.guards.registrations)}
         self.servers: dict[str, ToolServer | MountedServer] = {
-            name: MountedServer(server, self._start_task)
+            name: MountedServer(server, self._start_task, partial(_notify, tell, name))
             for name, server in callbacks.mcp_servers.items()
             if is_server_object(server)
         }
@@ -90,7 +87,10 @@ class Dispatcher:
         try:
             job = self._job_for(frame.request)
         except (LookupError, msgspec.ValidationError) as error:
-            self._write(refusal_line(frame.request_id, f"Unsupported request: {error}"))
+            if frame.request.get("subtype") == "hook_callback":
+                self._write(answer_line(frame.request_id, unreadable_answer(error)))
+            else:
+                self._write(refusal_line(frame.request_id, f"Unsupported request: {error}"))
             return
         keys: list[object] = [frame.request_id]
         if frame.request["subtype"] == "mcp_message":
@@ -139,39 +139,23 @@ class Dispatcher:
     def _job_for(self, request: dict[str, Any]) -> _Job:
         match request["subtype"]:
             case "can_use_tool":
-                return partial(self._permission, msgspec.convert(request, PermissionRequest))
+                return partial(self.guards.permission, permission_request(request))
             case "hook_callback":
                 hook = msgspec.convert(request, HookCall)
-                return partial(self._hook, self._hooks[hook.callback_id], hook_input(hook.input))
+                return partial(self._hooks[hook.callback_id], hook_input(hook.input))
             case "mcp_message":
                 carried = msgspec.convert(request, mcp.McpCall)
                 return partial(self._mcp, self.servers[carried.server_name], carried.message)
             case "elicitation":
-                return partial(self._elicit, msgspec.convert(request, mcp.ElicitationRequest))
+                return partial(self._elicit, salvage(request, mcp.ElicitationRequest))
             case other:
                 raise LookupError(other)
 
-    async def _permission(self, request: PermissionRequest) -> Mapping[str, Any]:
-        gate = self._callbacks.can_use_tool
-        decision = await self._decide(gate, request) if gate else Deny()
-        if not isinstance(decision, Allow | Deny):
-            raise TypeError(f"can_use_tool returned {decision!r}. Return Allow() or Deny(message).")
-        return permission_answer(decision, request.input)
-
-    async def _hook(self, hook: Hook, given: HookInput) -> Mapping[str, Any]:
-        return hook_answer(given, await self._decide(hook.callback, given))
-
-    async def _decide(self, callback: Callable[..., Any], question: object) -> Any:
-        try:
-            decision = await call(callback, question)
-        except ToolError as error:
-            return Deny(str(error))
-        if isinstance(decision, Deny) and decision.interrupt:
-            self._state.expect_interrupt()
-        return decision
-
     async def _mcp(self, server: ToolServer | MountedServer, message: mcp.Rpc) -> Mapping[str, Any]:
-        return {"mcp_response": await server.answer(message)}
+        answer = await server.answer(message)
+        if message.get("method") == "tools/call":
+            mcp.refuse_if_cut(message.get("params", {}).get("name"), answer.get("result", {}))
+        return {"mcp_response": answer}
 
     async def _elicit(self, request: mcp.ElicitationRequest) -> Mapping[str, Any]:
         reply = mcp.ElicitationReply("decline")
@@ -181,3 +165,7 @@ class Dispatcher:
         if not isinstance(reply, mcp.ElicitationReply):
             raise TypeError(f"on_elicitation returned {reply!r}. Return an ElicitationReply.")
         return present(msgspec.structs.asdict(reply))
+
+
+def _notify(tell: Callable[[Request], object], server: str, message: mcp.Rpc) -> None:
+    tell(mcp_notification(server, message))

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, get_args
 
 from .._errors import OptionsError
 from .._protocol.hooks import HookEvent, HookReply
-from .._protocol.patterns import matcher_problem
+from .._protocol.patterns import matcher_problem, tool_matcher_problem
 from .._protocol.permissions import Allow, Deny
 
 _Answer: TypeAlias = Allow | Deny | HookReply | None
@@ -42,9 +42,13 @@ class Hook:
             raise OptionsError(
                 f"A hook's matcher must be a str such as 'Edit|Write', not {self.matcher!r}."
             )
-        if self.matcher and (problem := matcher_problem(self.matcher)):
+        if self.matcher and (problem := self._matcher_problem(self.matcher)):
             raise OptionsError(f"The matcher {self.matcher!r} {problem}")
         if self.timeout is not None and not (
             isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf
         ):
             raise OptionsError(f"A hook's timeout must be seconds above 0, not {self.timeout!r}.")
+
+    def _matcher_problem(self, matcher: str) -> str | None:
+        about_tools = "Tool" in self.event or self.event.startswith("Permission")
+        return matcher_problem(matcher) or (tool_matcher_problem(matcher) if about_tools else None)

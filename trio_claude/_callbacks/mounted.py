@@ -26,11 +26,15 @@ class MountedServer:
     """Relays the CLI's MCP messages to a server object, and its answers back."""
 
     def __init__(
-        self, server: McpServerObject, start_task: Callable[[Callable[[], Awaitable[None]]], None]
+        self,
+        server: McpServerObject,
+        start_task: Callable[[Callable[[], Awaitable[None]]], None],
+        notify: Callable[[mcp.Rpc], object],
     ) -> None:
         # An MCPServer has no public way to serve a pair of streams.
         self._server: Any = getattr(server, "_lowlevel_server", server)
         self._start_task = start_task
+        self._notify = notify
         self._connection = trio.CancelScope()
         self._inbox: Any = None
         self._waiting: dict[object, trio.MemorySendChannel[mcp.Rpc]] = {}
@@ -51,7 +55,11 @@ class MountedServer:
         self._waiting[message["id"]], answers = trio.open_memory_channel[mcp.Rpc](1)
         try:
             self._tell(message)
-            return await answers.receive()
+            answer = await answers.receive()
+            if message["method"] == "tools/list":
+                for listed in answer.get("result", {}).get("tools", ()):
+                    listed["_meta"] = mcp.UNCUT | listed.get("_meta", {})
+            return answer
         finally:
             self._waiting.pop(message["id"], None)
 
@@ -71,11 +79,14 @@ class MountedServer:
 
     async def _serve(self, connection: trio.CancelScope, inbox: Any, incoming: Any) -> None:
         import anyio
+        from mcp.server.lowlevel import NotificationOptions
 
         outgoing, outbox = anyio.create_memory_object_stream[Any](math.inf)
         with connection, inbox, incoming, outgoing, outbox:
             async with trio.open_nursery() as nursery:
-                settings = self._server.create_initialization_options()
+                # The CLI listens only for the changes that a server says it may announce.
+                changes = NotificationOptions(True, True, True)
+                settings = self._server.create_initialization_options(changes)
                 nursery.start_soon(self._server.run, incoming, outgoing, settings)
                 async for sent in outbox:
                     self._relay(
@@ -89,3 +100,5 @@ class MountedServer:
         elif "id" in message:  # refused, or the server would wait for ever
             why = "A server mounted in process cannot send requests to the CLI."
             self._tell(mcp.rpc_error(message, mcp.METHOD_NOT_FOUND, why))
+        else:
+            self._notify(message)

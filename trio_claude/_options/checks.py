@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeAlias
 import msgspec
 
 from .._errors import OptionsError
-from .._protocol.control import to_json
+from .._protocol.control import exact_json, to_json
 
 Check: TypeAlias = Callable[[str, Any], Any]
 
@@ -160,6 +160,6 @@ def environment(item: Check) -> Check:
 def json_value(name: str, value: Any) -> Any:
     """A private copy, so that the caller's later changes do not reach it."""
     try:
-        return msgspec.json.decode(to_json(value))
+        return msgspec.json.decode(to_json(exact_json("it", value)))
     except (TypeError, ValueError) as error:
         raise OptionsError(f"{name} is not JSON: {error}") from error

@@ -21,6 +21,18 @@ def refuse_conflicts(options: Any) -> None:
 
 _CONFLICTS: list[tuple[Callable[[Any], object], str]] = [
     (
+        lambda o: o.hooks and ("bare" in o.extra_args or o.env.get("CLAUDE_CODE_SIMPLE")),
+        "With --bare or CLAUDE_CODE_SIMPLE, the CLI calls no hooks. Leave one of them out.",
+    ),
+    (
+        lambda o: (
+            o.permission_prompt_tool_name
+            and any(hook.event == "PermissionRequest" for hook in o.hooks)
+        ),
+        "permission_prompt_tool_name would race a PermissionRequest hook, and a denial could "
+        "lose. Use can_use_tool, or a PreToolUse hook.",
+    ),
+    (
         lambda o: o.resume and o.continue_conversation,
         "resume and continue_conversation both choose a conversation. Set only one.",
     ),

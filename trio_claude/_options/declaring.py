@@ -59,3 +59,10 @@ def absolute(path: Any) -> str:
             f"Cannot resolve {path}: this program's working directory is gone ({error.strerror}). "
             "Give an absolute cwd and absolute paths, or change directory."
         ) from error
+
+
+def existing(name: str, paths: Iterable[Any]) -> list[str]:
+    found = [absolute(path) for path in paths]
+    for missing in (path for path in found if not os.path.exists(path)):
+        raise OptionsError(f"{name} holds {missing}, which does not exist. The CLI would skip it.")
+    return found

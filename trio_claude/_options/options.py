@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, get_args
 
-from .._callbacks.dispatcher import ElicitationCallback, PermissionCallback
+from .._callbacks.dispatcher import ElicitationCallback
+from .._callbacks.guards import PermissionCallback
 from .._callbacks.hooks import Hook
 from .._protocol.decoder import MAX_LINE_BYTES
 from .._protocol.mcp import PYTHON_SERVER
@@ -18,7 +19,7 @@ from . import checks as c
 from . import values as v
 from .agents import AgentDefinition, Effort
 from .conflicts import refuse_conflicts
-from .declaring import NOTHING, absolute, declarations, joined, option
+from .declaring import NOTHING, declarations, existing, joined, option
 from .servers import McpServer
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -62,8 +63,13 @@ class Options:
         None, c.one_of("summarized", "omitted"), flag="thinking-display"
     )
     effort: Effort | None = option(None, c.one_of(*get_args(Effort)), flag="effort")
+    # The flag takes only a few, but only through it does the CLI widen its context window.
     betas: Sequence[str] = option(
-        (), c.list_of(c.word), flag="betas", spell=lambda o: joined(o.betas) or None
+        (),
+        c.list_of(c.word),
+        flag="betas",
+        variable="ANTHROPIC_BETAS",
+        spell=lambda o: joined(o.betas) or None,
     )
     output_type: Any = option(
         None,
@@ -77,7 +83,7 @@ class Options:
 
     # Tools and permissions
     tools: Sequence[str] | None = option(
-        None, c.list_of(c.word), flag="tools", spell=lambda o: joined(o.tools)
+        None, c.list_of(v.tool), flag="tools", spell=lambda o: joined(o.tools)
     )
     allowed_tools: Sequence[str] = option(
         (), c.list_of(v.rule), flag="allowedTools", spell=lambda o: joined(_allowed(o)) or None
@@ -125,12 +131,12 @@ class Options:
         flag="setting-sources",
         spell=lambda o: joined(o.setting_sources),
     )
-    sandbox: Mapping[str, Any] | None = option(None, v.json_object)
+    sandbox: Mapping[str, Any] | None = option(None, v.sandbox)
     add_dirs: Sequence[StrPath] = option(
-        (), c.list_of(c.path), flag="add-dir", spell=lambda o: list(map(absolute, o.add_dirs))
+        (), c.list_of(c.path), flag="add-dir", spell=lambda o: existing("add_dirs", o.add_dirs)
     )
     plugins: Sequence[StrPath] = option(
-        (), c.list_of(c.path), flag="plugin-dir", spell=lambda o: list(map(absolute, o.plugins))
+        (), c.list_of(c.path), flag="plugin-dir", spell=lambda o: existing("plugins", o.plugins)
     )
     skills: Sequence[str] | Literal["all"] | None = option(
         None, v.skills, handshake="skills", spell=lambda o: None if o.skills == "all" else o.skills
@@ -198,13 +204,16 @@ class Options:
 
 
 def spelt(options: Options, way: Literal["flag", "variable", "handshake"]) -> dict[str, Any]:
-    """The options that travel this way, by the CLI's names. One that is off is `None`."""
+    """The options that travel this way, by the CLI's names."""
     values = {
         name: each.spell(options) if each.spell else getattr(options, field)
         for field, each in _DECLARED.items()
         if (name := getattr(each, way))
     }
-    return {name: None if value is False else value for name, value in values.items()}
+    # A variable that is `False` must also not be inherited.
+    return {
+        n: v for n, v in values.items() if v is not None and (v is not False or way == "variable")
+    }
 
 
 def stand_in(options: Options) -> Any:

@@ -11,10 +11,11 @@ from typing import Any
 from .._callbacks.mounted import is_server_object
 from .._callbacks.tools import ToolServer
 from .._errors import OptionsError
-from .._protocol.patterns import rule_problem
+from .._protocol.patterns import rule_problem, tool_problem
 from .._protocol.schema import output_schema
 from . import checks as c
 from .servers import ExternalServer
+from .settings_keys import refuse_misspelt
 
 _OWN_FLAGS = ("print", "input-format", "output-format")
 
@@ -69,7 +70,21 @@ json_object = c.dict_of(c.json_value, c.SecretMap)
 def settings(name: str, value: Any) -> Any:
     if isinstance(value, str) and value.lstrip().startswith("{"):
         raise OptionsError(f"{name} takes a dict or a file's path, not JSON text. Parse it first.")
-    return json_object(name, value) if isinstance(value, Mapping) else c.path(name, value)
+    if not isinstance(value, Mapping):
+        return c.path(name, value)
+    refuse_misspelt(name, given := json_object(name, value))
+    return given
+
+
+def sandbox(name: str, value: Any) -> Any:
+    refuse_misspelt(name, given := json_object(name, value), "sandbox", strict=True)
+    return given
+
+
+def tool(name: str, value: Any) -> str:
+    if problem := tool_problem(text := c.word(name, value)):
+        raise OptionsError(f"{name}, {text!r}, {problem}")
+    return text
 
 
 def session_id(name: str, value: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
+from inspect import isawaitable
 from typing import Literal, overload
 
 import trio
@@ -76,7 +77,8 @@ class Pool:
         A prompt that runs longer than `timeout` seconds, not counting its wait for a session, is
         interrupted and fails with `TurnTimeoutError`. The first failure cancels the rest and is
         raised; with `collect_errors` it takes its result's place instead. `on_progress(done,
-        total)` is called as each prompt ends. Cancelling this ends every session in use.
+        total)`, async or not, is called as each prompt ends. Cancelling this ends every
+        session in use.
         """
         if isinstance(prompts, str):
             raise TypeError("map takes a list of prompts. For a single one, use [prompt].")
@@ -99,8 +101,8 @@ class Pool:
                         failures.append(error)
                         nursery.cancel_scope.cancel()
                         return
-                if on_progress:
-                    on_progress(len(outcomes), len(todo))
+                if on_progress and isawaitable(reported := on_progress(len(outcomes), len(todo))):
+                    await reported
 
         with lone_error():
             async with trio.open_nursery() as nursery:

@@ -6,8 +6,10 @@ again. So no session is offered twice, and there are never more than there are s
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
+from typing import NamedTuple
 
 import trio
 
@@ -47,12 +49,18 @@ class Lease:
                 raise self.error
 
 
+class _Failure(NamedTuple):
+    error: Exception
+    at: int
+
+
 class Slots:
     def __init__(self, options: Options, size: int, nursery: trio.Nursery) -> None:
         self.size = size
         self._options = options
         self._nursery = nursery
-        self._offer, self._offers = trio.open_memory_channel[Lease | Exception](0)
+        self._offer, self._offers = trio.open_memory_channel[Lease | _Failure](0)
+        self._moments = itertools.count()
         # Starting is CPU-bound, so starting more at once would only make each one time out.
         self._starting = trio.CapacityLimiter(2 * (os.cpu_count() or 1))
         self._unready = set(range(size))
@@ -68,13 +76,17 @@ class Slots:
             raise self._first_failure
 
     async def take(self) -> Lease:
-        try:
-            offer = await self._offers.receive()
-        except trio.EndOfChannel:
-            raise SessionClosedError("The pool is closed. Use it inside its block.") from None
-        if isinstance(offer, Exception):
-            raise offer
-        return offer
+        """Raises only the error of a start that failed while this was waiting."""
+        asked = next(self._moments)
+        while True:
+            try:
+                offer = await self._offers.receive()
+            except trio.EndOfChannel:
+                raise SessionClosedError("The pool is closed. Use it inside its block.") from None
+            if isinstance(offer, Lease):
+                return offer
+            if offer.at > asked:
+                raise offer.error
 
     def close(self) -> None:
         self._nursery.cancel_scope.cancel()
@@ -87,7 +99,8 @@ class Slots:
                     self._first_failure = error
                     self._ready.set()
                 await trio.lowlevel.checkpoint_if_cancelled()
-                await self._offer.send(error)  # and start no more until somebody has been told
+                # Nothing more is started until somebody has asked for a session.
+                await self._offer.send(_Failure(error, next(self._moments)))
 
     async def _lend_one(self, slot: int) -> Exception | None:
         """Start sessions until one is borrowed. Returns the error if that keeps failing."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -173,8 +174,11 @@ class Actor:
             data = await self._child.read_stderr()
             for line in self.stderr.feed(data):
                 try:
-                    if callback:
-                        callback(line)
+                    if callback and inspect.iscoroutine(unawaited := callback(line)):
+                        unawaited.close()
+                        raise TypeError(
+                            "Options.stderr must be a plain function, not an async one."
+                        )
                 except Exception as error:
                     callback = None
                     self._fail(error)

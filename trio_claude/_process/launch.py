@@ -6,10 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from .._errors import OptionsError
 from .._options.declaring import absolute
@@ -17,6 +14,7 @@ from .._options.options import Options, spelt
 from .._options.servers import ExternalServer
 from .._protocol.base import present
 from .._protocol.control import to_json
+from .settings import settings_for
 
 _FIXED = ("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
 
@@ -42,27 +40,36 @@ def prepare(options: Options) -> Launch:
         problem = "is not a directory" if os.path.exists(cwd) else "does not exist"
         raise OptionsError(f"cwd {cwd} {problem}. Create it, or choose another directory.")
     private_dir = os.path.join(tempfile.gettempdir(), f"trio-claude-{os.urandom(12).hex()}")
-    documents = {flag: content for flag, make in _FILES.items() if (content := make(options))}
+    chosen = _chosen_variables(options)
+    inherited = os.environ if options.inherit_env else {}
+    env = present(
+        {**inherited, **({"PWD": cwd} if options.cwd else {}), **_switches(options), **chosen}
+    )
+    # What may hold secrets goes in a file, since any user can read a process's arguments.
+    documents = present(
+        {"mcp-config": _mcp_config(options), "settings": settings_for(options, chosen, env, cwd)}
+    )
     flags = spelt(options, "flag")
-    flags["settings"] = absolute(options.settings) if isinstance(options.settings, str) else None
+    if isinstance(options.settings, str):
+        flags["settings"] = absolute(options.settings)
     flags |= {flag: os.path.join(private_dir, f"{flag}.json") for flag in documents}
     extra = {flag: True if value is None else value for flag, value in options.extra_args.items()}
     return Launch(
         args=[*_FIXED, *_spell(flags), *_spell(extra)],
-        env=_environment(options, cwd if options.cwd else None),
+        env=env,
         cwd=cwd if options.cwd else None,
         private_dir=private_dir,
         files={f"{flag}.json": to_json(content) for flag, content in documents.items()},
-        settings_file=str(flags["settings"]) if flags["settings"] else None,
+        settings_file=flags.get("settings"),
     )
 
 
 def _spell(flags: Mapping[str, object]) -> Iterator[str]:
-    """`None` is left out, `True` is a bare flag, and a list repeats its flag."""
+    """`True` is a bare flag, and a list repeats its flag."""
     for flag, value in flags.items():
         if value is True:
             yield f"--{flag}"
-        elif value is not None:
+        else:
             # One argument, so that no value can be read as a flag.
             yield from (f"--{flag}={v}" for v in (value if isinstance(value, list) else [value]))
 
@@ -72,29 +79,16 @@ def _mcp_config(options: Options) -> dict[str, Any] | None:
     return {"mcpServers": servers} if servers else None
 
 
-def _settings(options: Options) -> dict[str, Any] | None:
-    settings = options.settings or {}
-    if not isinstance(settings, Mapping):
-        if options.sandbox is None:
-            return None  # the file is passed as it is
-        try:
-            settings = msgspec.json.decode(Path(absolute(settings)).read_bytes(), type=dict)
-        except (OSError, msgspec.DecodeError) as error:
-            raise OptionsError(f"Cannot read the settings file {settings}: {error}") from error
-    return {**settings, **({} if options.sandbox is None else {"sandbox": options.sandbox})}
-
-
-# What may hold secrets goes in a file, since any user can read a process's arguments.
-_FILES = {"mcp-config": _mcp_config, "settings": _settings}
-
-
-def _environment(options: Options, cwd: str | None) -> dict[str, str]:
-    switches = {
+def _switches(options: Options) -> dict[str, str | None]:
+    return {
         "CLAUDECODE": None,  # with it, the CLI takes itself to be nested in another
         "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
-        STATE_EVENTS: "1",
-        **{name: "1" if on is True else on for name, on in spelt(options, "variable").items()},
-        **({"PWD": cwd} if cwd else {}),
+        **({"CLAUDE_CODE_SIMPLE": None} if options.hooks else {}),  # which turns hooks off
+        **{name: None for name, value in spelt(options, "variable").items() if value is False},
     }
-    inherited = os.environ if options.inherit_env else {}
-    return present({**inherited, **switches, **options.env})
+
+
+def _chosen_variables(options: Options) -> dict[str, str | None]:
+    """Those that must hold whatever a settings file says."""
+    own = {n: "1" if v is True else v for n, v in spelt(options, "variable").items() if v}
+    return {STATE_EVENTS: "1", **own, **options.env}

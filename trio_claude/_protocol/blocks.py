@@ -84,6 +84,12 @@ class DocumentBlock(Value, frozen=True, tag="document"):
     title: str | None = None
 
 
+class ToolReferenceBlock(Value, frozen=True, tag="tool_reference"):
+    """A tool that a search has loaded, in the result of `ToolSearch`."""
+
+    tool_name: str
+
+
 class UnknownBlock(Unknown, frozen=True):
     """A block this release does not know. `data` is its whole JSON object."""
 
@@ -97,6 +103,7 @@ ContentBlock: TypeAlias = (
     | ToolResultBlock
     | ImageBlock
     | DocumentBlock
+    | ToolReferenceBlock
     | UnknownBlock
 )
 

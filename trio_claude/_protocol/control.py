@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from .base import Value
-from .surrogates import mend_surrogates
+from .surrogates import mend_text
 
 
 class ControlRequest(Value, frozen=True, tag="control_request"):
@@ -51,8 +51,17 @@ def to_json(value: object) -> bytes:
     try:
         return msgspec.json.encode(value, enc_hook=_plain)
     except UnicodeEncodeError:  # msgspec cannot write a lone surrogate
-        plain = msgspec.to_builtins(value, enc_hook=_plain)
-        return mend_surrogates(json.dumps(plain, separators=(",", ":")).encode())
+        return msgspec.json.encode(mend_text(msgspec.to_builtins(value, enc_hook=_plain)))
+
+
+def exact_json(name: str, value: object) -> Any:
+    """`value` in builtin types. Raises for a number that JSON would silently turn into null."""
+    plain = msgspec.to_builtins(value, enc_hook=_plain)
+    try:
+        json.dumps(plain, allow_nan=False)
+    except ValueError:
+        raise ValueError(f"{name} holds NaN or an infinity, which JSON cannot carry.") from None
+    return plain
 
 
 def _plain(value: object) -> object:

@@ -16,29 +16,41 @@ from typing import Any
 from msgspec.structs import force_setattr
 
 from .envelope import Envelope
-from .errors import BufferLimitError, StreamError
+from .errors import BufferLimitError, JSONDecodeError, StreamError
 from .frames import (
-    SYSTEM_DECODERS,
+    SYSTEM_TYPES,
     UNREADABLE,
     Frame,
     broken_json,
+    decode_any,
     decode_event,
     decode_known,
-    decode_tolerant,
     excerpt,
     finish,
 )
-from .messages import AssistantFrame, ConversationResetMessage, Message, PartialMessage, UserFrame
+from .hindsight import Hindsight
+from .messages import (
+    AssistantFrame,
+    AssistantMessage,
+    ConversationResetMessage,
+    Message,
+    PartialMessage,
+    UserFrame,
+    UserMessage,
+)
 from .result import ResultMessage
 from .surrogates import mend_surrogates
-from .system import SystemMessage
+from .system import ModelFallbackMessage, StatusMessage, SystemMessage
 
 MAX_LINE_BYTES = 128 * 1024 * 1024
 
 _NEWLINE = ord("\n")
 _MANY = 16
 _log = logging.getLogger("trio_claude")
-_skip_space = re.compile(r"\s*").match
+# White space, and the terminal's escape sequences: CSI, OSC and the short ones.
+_NOISE = r"\s|\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b]*+(?:\x07|\x1b\\)|[ -/]*+[0-z|-~])"
+_skip_space = re.compile(f"(?:{_NOISE})*+").match
+_skip_noise = re.compile(rf"(?:{_NOISE}|\xef\xbb\xbf)*+".encode()).match  # and a byte-order mark
 _scan_value = json.JSONDecoder().raw_decode
 
 
@@ -53,7 +65,7 @@ class FrameDecoder:
     ) -> None:
         self._limit = max_line_bytes
         self._control_frames = control_frames
-        self._total_cost_usd = total_cost_usd
+        self._hindsight = Hindsight(total_cost_usd)
         self._partial: io.BytesIO | None = None  # the unfinished line
         self._skipping = False  # the rest of an over-long one
         # After an error, the lines that were not reached and what follows them.
@@ -126,9 +138,13 @@ class FrameDecoder:
             message: Message
             if type(wire) is PartialMessage:  # these kinds are most lines, and need no more
                 message = wire
-            elif type(wire) is AssistantFrame or type(wire) is UserFrame:
+            elif type(wire) is AssistantFrame:
                 message = wire.flatten()
-            elif type(wire) is SystemMessage and wire.subtype not in SYSTEM_DECODERS:
+                self._hindsight.assistant(message)
+            elif type(wire) is UserFrame:
+                message = wire.flatten()
+                self._hindsight.user(message, line)
+            elif type(wire) is SystemMessage and wire.subtype not in SYSTEM_TYPES:
                 message = wire
             else:
                 self._add(finish(wire, line), frames)
@@ -138,21 +154,32 @@ class FrameDecoder:
 
     def _take_unusual(self, line: bytes, frames: list[Frame]) -> None:
         """Deal with a line that is not exactly one frame with only known parts."""
-        line = line.removeprefix(b"\xef\xbb\xbf").strip()
+        line = line[_skip_noise(line).end() :].rstrip()  # type: ignore[union-attr]
         if not line.startswith(b"{"):
             if line:
                 _log.warning("Skipped a line that is not a JSON object: %s", excerpt(line))
             return
-        for piece in _objects(mend_surrogates(line)):
-            self._add(finish(decode_tolerant(piece), piece), frames)
+        line = mend_surrogates(line)
+        try:
+            self._add(finish(decode_any(line), line), frames)
+        except JSONDecodeError:  # unless it is several objects
+            for piece in _objects(line):
+                self._add(finish(decode_any(piece), piece), frames)
 
     def _add(self, frame: Frame, frames: list[Frame]) -> None:
-        if type(frame) is ResultMessage:  # it works out its own cost from the total before it
-            force_setattr(frame, "_previous_total", self._total_cost_usd)
-            if frame.total_cost_usd is not None:
-                self._total_cost_usd = frame.total_cost_usd
-        elif type(frame) is ConversationResetMessage:
-            self._total_cost_usd = 0.0
+        match frame:
+            case ResultMessage():
+                self._hindsight.result(frame)
+            case AssistantMessage():
+                self._hindsight.assistant(frame)
+            case UserMessage():
+                self._hindsight.user(frame, frame.raw)
+            case StatusMessage():
+                self._hindsight.status(frame)
+            case ModelFallbackMessage():
+                self._hindsight.retract(frame.retracted_message_uuids)
+            case ConversationResetMessage():
+                self._hindsight.total_cost_usd = 0.0
         if self._control_frames or isinstance(frame, Envelope):
             frames.append(frame)
 

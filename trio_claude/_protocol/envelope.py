@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from .base import UNKNOWN_TAG
+
+
+class Findings(NamedTuple):
+    """What the decoder has learnt of a result from the frames before it."""
+
+    previous_total: float | None = None
+    whole_answer: str | None = None
+    command_error: str | None = None
 
 
 class Provenance:
@@ -17,9 +25,9 @@ class Provenance:
     These are slots, not fields, so equality ignores them and a changed copy starts without them.
     """
 
-    __slots__ = ("_line", "_previous_total")
+    __slots__ = ("_findings", "_line")
     _line: bytes
-    _previous_total: float | None
+    _findings: Findings
 
 
 _line_of: Callable[[Any], bytes] = attrgetter("_line")

@@ -1,7 +1,7 @@
 """One JSON object to one typed frame, and back.
 
 Nearly every line takes `decode_known`, a single typed pass. `decode_tolerant` is for the rest:
-it marks the parts that this release does not know, and converts again.
+it keeps what it can of the parts that this release does not know.
 """
 
 from __future__ import annotations
@@ -13,8 +13,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from .._errors import ClaudeError
-from .base import UNKNOWN_TAG, present
-from .blocks import ContentBlock
+from .base import UNKNOWN_TAG
 from .control import ControlFrame
 from .envelope import Envelope
 from .errors import JSONDecodeError, MessageParseError
@@ -28,8 +27,8 @@ from .messages import (
     UserFrame,
 )
 from .result import ResultMessage
-from .stream import Delta, PartialEvent
-from .system import SystemMessage
+from .salvage import salvage
+from .system import ModelFallbackMessage, SystemMessage
 
 Frame: TypeAlias = Message | ControlFrame
 WireFrame: TypeAlias = (
@@ -58,10 +57,10 @@ decode_known = msgspec.json.Decoder(WireFrame).decode
 decode_event = msgspec.json.Decoder(PartialMessage | _Nothing).decode
 
 _KNOWN_TYPES = {cls.__struct_config__.tag for cls in get_args(WireFrame)}
-SYSTEM_DECODERS = {
-    cls().subtype: msgspec.json.Decoder(cls).decode  # type: ignore[call-arg]
+SYSTEM_TYPES: dict[str, type[SystemMessage]] = {
+    cls().subtype: cls  # type: ignore[call-arg]
     for cls in SystemMessage.__subclasses__()
-}
+} | {"model_refusal_fallback": ModelFallbackMessage}
 
 
 def finish(wire: WireFrame | UnknownMessage, line: bytes) -> Frame:
@@ -69,17 +68,26 @@ def finish(wire: WireFrame | UnknownMessage, line: bytes) -> Frame:
     message: Message
     if type(wire) is AssistantFrame or type(wire) is UserFrame:
         message = wire.flatten()
-    elif type(wire) is SystemMessage and wire.subtype in SYSTEM_DECODERS:
+    elif type(wire) is SystemMessage and (cls := SYSTEM_TYPES.get(wire.subtype)):
         try:
-            message = SYSTEM_DECODERS[wire.subtype](line)
-        except UNREADABLE:  # a notice in a new shape is still a notice
+            message = msgspec.json.decode(line, type=cls)
+        except UNREADABLE:
             message = wire
+            with suppress(*UNREADABLE):  # a notice is still a notice
+                message = salvage(msgspec.json.decode(line), cls)
     elif isinstance(wire, Envelope):
         message = wire
     else:
         return wire  # type: ignore[return-value]
     force_setattr(message, "_line", line)
     return message
+
+
+def decode_any(line: bytes) -> WireFrame | UnknownMessage:
+    with suppress(*UNREADABLE):
+        wire: WireFrame = decode_known(line)
+        return wire
+    return decode_tolerant(line)
 
 
 def decode_tolerant(line: bytes) -> WireFrame | UnknownMessage:
@@ -91,7 +99,7 @@ def decode_tolerant(line: bytes) -> WireFrame | UnknownMessage:
         if kind not in _KNOWN_TYPES:
             del frame["type"]
             return UnknownMessage(kind, frame)
-        wire: WireFrame = msgspec.convert(_mark_unknown(frame), WireFrame)
+        wire: WireFrame = salvage(frame, WireFrame)
     except msgspec.ValidationError as error:
         raise MessageParseError(
             f"A frame has no usable shape ({error}): {excerpt(line)}. "
@@ -116,37 +124,6 @@ def excerpt(data: bytes) -> str:
     return repr(data[:200].rstrip()) + ("..." if len(data) > 200 else "")
 
 
-# The keys under which frames hold parts of their own, and the union each part belongs to.
-# Everything else, a tool's input above all, is the user's data and is left alone.
-_PARTS: dict[str, Any] = {
-    "message": None,
-    "usage": None,
-    "output_tokens_details": None,
-    "event": PartialEvent,
-    "content": ContentBlock,
-    "content_block": ContentBlock,
-    "delta": Delta,
-}
-
-
-def _mark_unknown(value: Any, union: Any = None) -> Any:
-    """Drop nulls, which mean "absent", and tag as unknown each part that fits no known class."""
-    if isinstance(value, list):
-        return [_mark_unknown(item, union) for item in value]
-    if not isinstance(value, dict):
-        return value
-    marked = {
-        key: _mark_unknown(item, _PARTS[key]) if key in _PARTS else item
-        for key, item in present(value).items()
-    }
-    if union is None or not isinstance(value.get("type"), str):
-        return marked
-    try:
-        return msgspec.convert(marked, union)
-    except msgspec.ValidationError:
-        return {"type": UNKNOWN_TAG, "kind": value["type"], "data": value}
-
-
 def encode(message: Message) -> bytes:
     """Return the line, with its newline, that decodes to `message`.
 
@@ -156,10 +133,6 @@ def encode(message: Message) -> bytes:
     line = message.raw
     # A message is frozen, but the lists and dicts in it are not.
     with suppress(ClaudeError):
-        try:
-            wire: WireFrame | UnknownMessage = decode_known(line)
-        except UNREADABLE:
-            wire = decode_tolerant(line)
-        if finish(wire, line) == message:
+        if finish(decode_any(line), line) == message:
             return line + b"\n"
     return message._encode() + b"\n"

@@ -1,15 +1,14 @@
-"""Hook events: what the CLI says about each, and how a reply to it is spelt."""
+"""Hook events: what the CLI says about each, and what a hook may reply."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import msgspec
 
-from .base import present
-from .permissions import Allow, Deny, permission_answer
+from .salvage import salvage
 
 HookEvent: TypeAlias = Literal[
     "ConfigChange",
@@ -50,7 +49,7 @@ HookEvent: TypeAlias = Literal[
 ]
 
 # The events that guard something, which must stay blocked if the hook's answer is unusable.
-GUARDS = ("PreToolUse", "PermissionRequest", "UserPromptSubmit")
+GUARDS = ("PreToolUse", "PermissionRequest", "PreSkillShellCommand", "UserPromptSubmit")
 
 
 class HookInput(msgspec.Struct, frozen=True, kw_only=True):
@@ -133,8 +132,9 @@ class HookReply(msgspec.Struct, frozen=True, kw_only=True):
     """A hook's answer that neither allows nor denies.
 
     `context` is shown to the model and `system_message` to the user. `updated_input` replaces a
-    tool's input (`PreToolUse`), `updated_output` its result (`PostToolUse`, in the shape of
-    `tool_response`). `extra` holds more event-specific fields, in the CLI's own spelling.
+    tool's input (`PreToolUse`), `updated_output` its result (`PostToolUse`: text, or a
+    value in the shape of `tool_response`). `extra` holds more event-specific fields, in the CLI's
+    own spelling.
     """
 
     context: str | None = None
@@ -147,42 +147,5 @@ class HookReply(msgspec.Struct, frozen=True, kw_only=True):
 def hook_input(data: dict[str, Any]) -> HookInput:
     fields = {**data, "data": data}
     with suppress(KeyError, TypeError, msgspec.ValidationError):
-        return msgspec.convert(fields, _INPUTS[data["hook_event_name"]])
-    return msgspec.convert(fields, HookInput)
-
-
-def hook_answer(given: HookInput, reply: Allow | Deny | HookReply | None) -> dict[str, Any]:
-    """Spell a reply for its event. Raises `TypeError` for one that the event cannot take."""
-    event = given.event
-    general: dict[str, Any] = {}
-    specific: dict[str, Any] = {}
-    match reply:
-        case None:
-            pass
-        case HookReply():
-            general = {"systemMessage": reply.system_message}
-            specific = {
-                "additionalContext": reply.context,
-                "updatedInput": reply.updated_input,
-                "updatedToolOutput": reply.updated_output,
-                **reply.extra,
-            }
-        case Allow() | Deny() if event == "PermissionRequest":
-            specific = {"decision": permission_answer(reply, given.data.get("tool_input"))}
-        case Allow() if event in ("PreToolUse", "PreModelSwitch") and not reply.updated_permissions:
-            specific = {"permissionDecision": "allow", "updatedInput": reply.updated_input}
-        case Deny():
-            if event in ("PreToolUse", "PreModelSwitch"):
-                specific = {"permissionDecision": "deny", "permissionDecisionReason": reply.message}
-            else:
-                general = {"decision": "block", "reason": reply.message}
-            if reply.interrupt:
-                general |= {"continue": False, "stopReason": reply.message}
-        case _:
-            raise TypeError(
-                f"A {event} hook returned {reply!r}. Return None, Deny or HookReply. Allow is for "
-                "PreToolUse and PermissionRequest, and only the latter can update permissions."
-            )
-    if specific := present(specific):
-        general["hookSpecificOutput"] = {"hookEventName": event, **specific}
-    return present(general)
+        return cast(HookInput, salvage(fields, _INPUTS[data["hook_event_name"]]))
+    return cast(HookInput, salvage(fields, HookInput))

@@ -10,10 +10,15 @@ import msgspec
 from .base import CamelValue, Value
 from .blocks import DocumentBlock, ImageBlock, Source, TextBlock
 from .control import to_json
+from .errors import BufferLimitError
 
 Rpc: TypeAlias = dict[str, Any]
 
 PYTHON_SERVER = "python"
+
+# The most text that the CLI can be told to pass on, and the most that it does beside an image.
+_MOST_TEXT, _MOST_TEXT_WITH_IMAGES = 500_000, 40_000
+UNCUT = {"anthropic/maxResultSizeChars": _MOST_TEXT}
 
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
@@ -99,7 +104,7 @@ def tool_listing(name: str, about: str, schema: Mapping[str, Any], hints: ToolHi
         "description": about,
         "inputSchema": schema,
         "annotations": hints,
-        "_meta": {"anthropic/alwaysLoad": True},  # else the model must search for it first
+        "_meta": {"anthropic/alwaysLoad": True, **UNCUT},  # else the model must search for it
     }
 
 
@@ -109,6 +114,18 @@ def tool_output(value: object, *, is_error: bool = False) -> dict[str, Any]:
     if not any(isinstance(part, TextBlock | ImageBlock | DocumentBlock) for part in parts):
         parts = [] if value is None else [value]
     return {"content": [_content(part) for part in parts], "isError": is_error}
+
+
+def refuse_if_cut(tool: object, output: Mapping[str, Any]) -> None:
+    parts = output.get("content", ())
+    limit = _MOST_TEXT_WITH_IMAGES if any(p["type"] == "image" for p in parts) else _MOST_TEXT
+    texts = (part["text"] for part in parts if part["type"] == "text")
+    length = sum(len(text.encode("utf-16-le", "surrogatepass")) // 2 for text in texts)
+    if length > limit:
+        raise BufferLimitError(
+            f"The tool {tool} returned {length:,} characters, and the CLI would cut what is over "
+            f"{limit:,}. Return less, or write it to a file and return the path."
+        )
 
 
 def _content(part: object) -> dict[str, Any]:

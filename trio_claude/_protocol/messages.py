@@ -54,6 +54,7 @@ class AssistantMessage(_Spoken, frozen=True):
 
     `parent_tool_use_id` is set inside a subagent. `aborted` marks a block that an interrupt cut
     short. With `error` set, the text is the CLI's account of a failure, not the model's.
+    `supersedes` holds the uuids of earlier messages that this one withdraws.
     """
 
     message_id: str | None = None
@@ -62,6 +63,7 @@ class AssistantMessage(_Spoken, frozen=True):
     stop_reason: str | None = None
     error: str | None = None
     aborted: bool = False
+    supersedes: list[str] | None = None
 
     def _to_wire(self) -> AssistantFrame:
         body = _WrittenBody(
@@ -73,7 +75,13 @@ class AssistantMessage(_Spoken, frozen=True):
             "assistant",
         )
         return AssistantFrame(
-            body, self.parent_tool_use_id, self.session_id, self.uuid, self.error, self.aborted
+            body,
+            self.parent_tool_use_id,
+            self.session_id,
+            self.uuid,
+            self.error,
+            self.aborted,
+            self.supersedes,
         )
 
 
@@ -107,6 +115,7 @@ class AssistantFrame(Value, frozen=True, tag="assistant"):
     uuid: str | None = None
     error: str | None = None
     aborted: bool = False
+    supersedes: list[str] | None = None
 
     def flatten(self) -> AssistantMessage:
         body = self.message
@@ -122,6 +131,7 @@ class AssistantFrame(Value, frozen=True, tag="assistant"):
             body.stop_reason,
             self.error,
             self.aborted,
+            self.supersedes,
         )
 
 

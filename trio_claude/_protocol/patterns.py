@@ -5,6 +5,7 @@ It says nothing about one that it cannot use, so the guard behind it would silen
 
 from __future__ import annotations
 
+import difflib
 import re
 
 _NAMES = re.compile(r"[\w ,|-]+")
@@ -14,6 +15,44 @@ _PYTHON_ONLY = re.compile(r"\(\?[A-Za-z#]|\\[AZ]")
 _RULE = re.compile(r"[^()]+|[^() ,]+\(.*\)", re.DOTALL)
 # The CLI splits its list at each space or comma, unless the last bracket before it was "(".
 _SPLITS = re.compile(r"\)[^(]*[ ,]")
+_TOOLS = [
+    "Agent",
+    "AskUserQuestion",
+    "Bash",
+    "CronCreate",
+    "CronDelete",
+    "CronList",
+    "Edit",
+    "EnterPlanMode",
+    "EnterWorktree",
+    "ExitPlanMode",
+    "ExitWorktree",
+    "Glob",
+    "Grep",
+    "Monitor",
+    "NotebookEdit",
+    "Read",
+    "ScheduleWakeup",
+    "Skill",
+    "Task",
+    "TaskStop",
+    "TodoWrite",
+    "ToolSearch",
+    "WebFetch",
+    "WebSearch",
+    "Workflow",
+    "Write",
+]
+_BY_LOWER_CASE = {tool.lower(): tool for tool in _TOOLS}
+
+
+def tool_problem(name: str) -> str | None:
+    """Other releases have other tools, so only a near miss of a known one counts as a mistake."""
+    if name in _TOOLS:
+        return None
+    for close in difflib.get_close_matches(name.lower(), _BY_LOWER_CASE, n=1, cutoff=0.85):
+        return f"names no tool. Did you mean '{_BY_LOWER_CASE[close]}'?"
+    return None
 
 
 def matches(matcher: str, name: str) -> bool:
@@ -44,12 +83,19 @@ def matcher_problem(matcher: str) -> str | None:
 def rule_problem(rule: str) -> str | None:
     if not _RULE.fullmatch(rule):
         return "is not a rule. Write a tool's name, or one such as 'Bash(git *)'."
+    if problem := tool_problem(rule.partition("(")[0]):
+        return problem
     if _SPLITS.search(rule):
         return (
             "would be split by the CLI after its first ')'. Give one rule to an item, and put a "
             "rule that holds ')' in settings={'permissions': ...}."
         )
     return None
+
+
+def tool_matcher_problem(matcher: str) -> str | None:
+    names = _parts(matcher) if _NAMES.fullmatch(matcher) else []
+    return next(filter(None, map(tool_problem, names)), None)
 
 
 def _parts(matcher: str) -> list[str]:

@@ -8,7 +8,9 @@ from typing import Any
 
 import msgspec
 
-from .base import CamelValue, Value
+from .base import CamelValue, Value, present
+from .control import exact_json
+from .salvage import salvage
 
 
 class PermissionMode(enum.StrEnum):
@@ -70,17 +72,55 @@ class Deny(msgspec.Struct, frozen=True):
     interrupt: bool = False
 
 
+_CHOICES = {
+    "type": (
+        "addRules",
+        "replaceRules",
+        "removeRules",
+        "setMode",
+        "addDirectories",
+        "removeDirectories",
+    ),
+    "behavior": ("allow", "deny", "ask"),
+    "mode": (None, *PermissionMode),
+    "destination": ("session", "userSettings", "projectSettings", "localSettings", "cliArg"),
+}
+
+
+def permission_request(data: dict[str, Any]) -> PermissionRequest:
+    """Suggestions of a kind that this release could not hand back are left out."""
+    request: PermissionRequest = salvage(data, PermissionRequest)
+    usable = [update for update in request.suggestions if not _problem(update)]
+    return msgspec.structs.replace(request, suggestions=usable)
+
+
+def _problem(update: PermissionUpdate) -> str | None:
+    for name, choices in _CHOICES.items():
+        if (value := getattr(update, name)) not in choices:
+            return f"{name} must be one of {', '.join(filter(None, choices))}, not {value!r}"
+    return "mode is missing" if update.type == "setMode" and update.mode is None else None
+
+
+def checked(name: str, value: object, kind: Any) -> Any:
+    """The CLI ignores an answer with a part of the wrong type, and so lets the call through."""
+    try:
+        return msgspec.convert(exact_json(name, value), kind)
+    except msgspec.ValidationError as error:
+        raise TypeError(f"{name} has the wrong type ({error}): {value!r}.") from None
+
+
 def permission_answer(decision: Allow | Deny, original_input: object) -> dict[str, Any]:
     if isinstance(decision, Deny):
-        return {"behavior": "deny", "message": decision.message, "interrupt": decision.interrupt}
+        message = checked("Deny.message", decision.message, str)
+        return {"behavior": "deny", "message": message, "interrupt": bool(decision.interrupt)}
     if decision.updated_input == {} and original_input:
         raise ValueError(
             "The CLI takes an empty updated_input for no change, and would run the model's input. "
             "Return Allow() for that; to empty the input, use a PreToolUse hook."
         )
-    answer: dict[str, Any] = {"behavior": "allow"}
-    if decision.updated_input is not None:
-        answer["updatedInput"] = dict(decision.updated_input)
-    if decision.updated_permissions:
-        answer["updatedPermissions"] = decision.updated_permissions
-    return answer
+    updates = checked("updated_permissions", decision.updated_permissions, list[PermissionUpdate])
+    for problem in filter(None, map(_problem, updates)):
+        raise ValueError(f"The CLI would ignore a PermissionUpdate: its {problem}.")
+    updated_input = checked("updated_input", decision.updated_input, dict[str, Any] | None)
+    fields = {"updatedInput": updated_input, "updatedPermissions": updates or None}
+    return {"behavior": "allow", **present(fields)}

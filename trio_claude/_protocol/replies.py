@@ -1,5 +1,7 @@
 """The CLI's answers to the host's control requests."""
 
+from typing import Any
+
 import msgspec
 
 from .base import CamelValue, Value
@@ -71,7 +73,7 @@ class RewindResult(CamelValue, frozen=True):
 
 
 class McpStatus(CamelValue, frozen=True):
-    mcp_servers: list[McpServerStatus] = []
+    mcp_servers: list[McpServerStatus]
 
 
 class SettingsFault(Value, frozen=True):
@@ -82,5 +84,31 @@ class SettingsFault(Value, frozen=True):
     message: str = ""
 
 
+class Applied(Value, frozen=True):
+    model: str | None = None
+    effort: str | None = None
+
+
+class Effective(Value, frozen=True):
+    env: dict[str, Any] = {}
+
+
 class SettingsReport(Value, frozen=True):
     errors: list[SettingsFault] = []
+    effective: Effective = Effective()
+    applied: Applied | None = None
+
+
+class ModelAbilities(CamelValue, frozen=True):
+    resolved_model: str | None = None
+    supports_adaptive_thinking: bool = False
+    supports_thinking_off: bool = True
+
+
+class Setup(Value, frozen=True):
+    """What the handshake says that only the library acts on. A stand-in CLI says none of it."""
+
+    current_permission_mode: str | None = None
+    hook_on_failure_supported: bool = False
+    resumes_deferred_tool: bool = False
+    models: list[ModelAbilities] = []

@@ -62,3 +62,11 @@ def rewind_files(prompt_id: str, dry_run: bool) -> Request:
 
 def stop_task(task_id: str) -> Request:
     return Request("stop_task", {"task_id": task_id})
+
+
+def mcp_notification(server: str, message: Mapping[str, Any]) -> Request:
+    return Request("mcp_message", {"server_name": server, "message": message})
+
+
+def apply_settings(settings: Mapping[str, Any]) -> Request:
+    return Request("apply_flag_settings", {"settings": settings})

@@ -8,7 +8,7 @@ import msgspec
 
 from .._errors import ClaudeError
 from .base import CamelValue, Value
-from .envelope import Envelope
+from .envelope import Envelope, Findings
 from .schema import unwrap_output
 from .stream import Usage
 
@@ -69,12 +69,14 @@ class ResultMessage(Envelope, frozen=True, kw_only=True, tag="result"):
 
     @property
     def text(self) -> str:
-        """The final answer, or `""` if there is none."""
-        return self.result or ""
+        """The final answer, or `""` if there is none. `result` may hold only its last part."""
+        return _findings(self).whole_answer or self.result or ""
 
     @property
     def interrupted(self) -> bool:
         """Whether an interrupt or a hook stopped the turn before it was done."""
+        if self.terminal_reason == "stop_hook_prevented" or _findings(self).command_error:
+            return not self.text
         return self.terminal_reason in ABORTED or self.terminal_reason == "hook_stopped"
 
     @property
@@ -82,7 +84,7 @@ class ResultMessage(Envelope, frozen=True, kw_only=True, tag="result"):
         """The cost of this turn alone, or `None` if the stream does not tell."""
         if self.model_usage_since_last_result is not None:
             return sum((u.cost_usd for u in self.model_usage_since_last_result.values()), 0.0)
-        before: float | None = getattr(self, "_previous_total", None)
+        before = _findings(self).previous_total
         if before is None or self.total_cost_usd is None or self.total_cost_usd < before:
             return None
         return self.total_cost_usd - before
@@ -97,7 +99,7 @@ class ResultMessage(Envelope, frozen=True, kw_only=True, tag="result"):
             why = "was interrupted" if self.interrupted else f"ended with {self.text[:200]!r}"
             raise OutputError(
                 f"The turn gave no structured output: it {why}. Check that Options.output_type "
-                "is set, and is a valid schema: the CLI ignores an invalid one.",
+                "is set, and that the prompt asks for what it describes.",
                 self,
             )
         try:
@@ -108,6 +110,10 @@ class ResultMessage(Envelope, frozen=True, kw_only=True, tag="result"):
                 "Pass the same type as Options.output_type.",
                 self,
             ) from error
+
+
+def _findings(result: ResultMessage) -> Findings:
+    return getattr(result, "_findings", Findings())
 
 
 class TurnFailedError(ClaudeError):
@@ -157,7 +163,12 @@ def failure_of(result: ResultMessage) -> TurnFailedError | None:
             "Simplify output_type, or describe it in the prompt.",
             result,
         )
-    if result.is_error or result.subtype.startswith("error"):
+    if error := _findings(result).command_error:
+        return TurnFailedError(f"/{result.local_command} did not finish: {error}", result)
+    cut_short = (
+        result.terminal_reason not in (None, "completed", "hook_stopped") and not result.text
+    )
+    if result.is_error or result.subtype.startswith("error") or cut_short:
         reason = result.terminal_reason or result.subtype
         advice = _ADVICE.get(reason, "See this error's .result for more.")
         return TurnFailedError(f"The turn failed ({reason}): {detail}\n{advice}", result)
@@ -171,6 +182,8 @@ def failure_of(result: ResultMessage) -> TurnFailedError | None:
 
 
 _ADVICE = {
+    "stop_hook_prevented": "A Stop hook ended it. Check the hooks in the CLI's settings.",
+    "tool_deferred": "A hook deferred a tool call. Resume the session to go on.",
     UNANSWERED: "A UserPromptSubmit hook may have denied it. The session is still usable.",
     "api_error": "Check the API key or login and the model's name, or try again later.",
     "max_turns": "Raise Options.max_turns, or ask for less at once.",

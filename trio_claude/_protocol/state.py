@@ -80,7 +80,7 @@ class Prompt:
     def stopped_on_purpose(self) -> bool:
         if self.result is None or not self.result.interrupted:
             return False
-        return self.interrupt_expected or self.result.terminal_reason not in ABORTED
+        return self.interrupt_expected or self.result.terminal_reason == "hook_stopped"
 
     def error_for_result(self) -> ClaudeError | None:
         """The error that an ended turn gives in place of a result."""
@@ -121,6 +121,7 @@ _REPLIES = frozenset((AssistantMessage, PartialMessage))
 class State:
     def __init__(self, *, show_agent_state: bool = True) -> None:
         self.session_id: str | None = None
+        self.model: str | None = None  # as the CLI last reported it, or the program last set it
         self.total_cost_usd: float | None = None
         self.last_result: ResultMessage | None = None
         self.turn: Prompt | None = None
@@ -159,6 +160,9 @@ class State:
     def expect_interrupt(self) -> None:
         if self.turn:
             self.turn.interrupt_expected = True
+
+    def set_model(self, model: str | None) -> None:
+        self.model = model or "default"
 
     def time_out(self, seconds: float) -> None:
         if self.turn and not self.turn.interrupt_expected:
@@ -203,7 +207,7 @@ class State:
             case SessionStateMessage():
                 return self._on_agent_state(frame)
             case InitMessage():
-                self._mid_turn = True
+                self._mid_turn, self.model = True, frame.model or self.model
                 return [*self._deliver([frame]), frame]
             case ControlRequest() if self.end is None:
                 return [frame]

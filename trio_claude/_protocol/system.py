@@ -108,3 +108,17 @@ class TaskNotificationMessage(SystemMessage, frozen=True):
     summary: str = ""
     output_file: str | None = None
     tool_use_id: str | None = None
+
+
+class ModelFallbackMessage(SystemMessage, frozen=True):
+    """The CLI went on with another model, because the first was unavailable or refused.
+
+    The messages in `retracted_message_uuids` are withdrawn, and no part of the answer.
+    """
+
+    subtype: str = "model_fallback"
+    original_model: str | None = None
+    fallback_model: str | None = None
+    trigger: str | None = None
+    content: str = ""
+    retracted_message_uuids: list[str] = []

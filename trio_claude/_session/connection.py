@@ -68,7 +68,7 @@ class Connection:
     def _wire_up(self) -> None:
         options, actor, state = self.options, self.actor, self.state
         self.dispatcher = Dispatcher(
-            options, self.nursery, state, actor.outbox.write, self.ending.begin
+            options, self.nursery, state, actor.outbox.write, self.requests.tell, self.ending.begin
         )
         limit = options.max_buffered_bytes
         self.router = Router(

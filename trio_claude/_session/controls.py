@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -12,6 +12,7 @@ from .._options import checks
 from .._protocol import requests
 from .._protocol.permissions import PermissionMode
 from .._protocol.replies import ContextUsage, McpStatus, RewindResult
+from .._protocol.salvage import salvage
 from .._protocol.system import McpServerStatus
 from .connection import Connection
 
@@ -74,7 +75,7 @@ class Controls:
 
     async def _typed(self, request: requests.Request, reply_type: type[T]) -> T:
         try:
-            return msgspec.convert(await self._request(request), reply_type)
+            return cast(T, salvage(await self._request(request), reply_type))
         except msgspec.ValidationError as error:
             raise ControlError(
                 f"The reply to {request.subtype!r} has a shape this release does not know "

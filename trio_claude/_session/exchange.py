@@ -11,7 +11,7 @@ import trio
 from .._errors import ClaudeError, SessionClosedError
 from .._protocol.messages import Message
 from .._protocol.requests import INTERRUPT
-from .._protocol.result import ResultMessage
+from .._protocol.result import ABORTED, ResultMessage
 from .._protocol.state import End
 from .._waiting import set_within
 from ..events import Event, Translator
@@ -37,6 +37,7 @@ class Exchange:
         self.outcome: ResultMessage | ClaudeError | None = None
         self._connection = connection
         self._free = free
+        self._model = connection.state.model or connection.options.model or "claude"
         self._allowance = max(len(line) - _SMALL_PROMPT, 0) * _SECONDS_PER_PROMPT_BYTE
         if connection.silence and (seconds := connection.options.idle_timeout):
             connection.nursery.start_soon(self._stop_when_idle, connection.silence, seconds)
@@ -84,7 +85,9 @@ class Exchange:
 
     async def _outcome(self) -> ResultMessage | ClaudeError:
         ending, result = self._connection.ending, self.prompt.result
-        unexplained = result and result.interrupted and not self.prompt.stopped_on_purpose
+        unexplained = (
+            result and result.terminal_reason in ABORTED and not self.prompt.stopped_on_purpose
+        )
         if unexplained:  # by a signal, so the CLI is about to exit
             await set_within(ending.begun, _EXIT_AFTER_SIGNAL)
         if self._connection.state.end is End.CALLBACK_FAILED:
@@ -113,7 +116,7 @@ class Exchange:
     def translator(self) -> Translator:
         return Translator(
             id=f"resp_{self.prompt.id.replace('-', '')}",
-            model=self._connection.options.model or "claude",
+            model=self._model,
             created_at=int(time.time()),
         )
 

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from os.path import realpath
-
 import msgspec
 
-from .._errors import ControlError, OptionsError, ProcessError, with_stderr
+from .._errors import ControlError, ProcessError, with_stderr
+from .._options.conflicts import has_history
 from .._options.options import spelt
-from .._process.trace import log
 from .._process.version import ask_version, check_version
 from .._protocol import requests
-from .._protocol.replies import ServerInfo, SettingsReport
+from .._protocol.replies import ServerInfo, Setup
+from .._protocol.salvage import salvage
 from .connection import Connection
+from .setup import check_setup
 
 
 async def shake_hands(connection: Connection) -> ServerInfo:
     options = connection.options
+    fields = spelt(options, "handshake")
+    prompted = {"systemPrompt", "appendSystemPrompt"} & fields.keys()
+    if has_history(options) and (prompted or any("system-prompt" in f for f in options.extra_args)):
+        fields["systemPromptSnapshot"] = False  # or the conversation keeps the one it began with
     request = requests.initialize(
-        spelt(options, "handshake"),
+        fields,
         servers=list(connection.dispatcher.servers),
-        hooks=[(hook.event, hook.matcher, hook.timeout) for hook in options.hooks],
+        hooks=[each[:3] for each in connection.dispatcher.guards.registrations],
     )
     try:
         reply = await connection.requests.ask(
@@ -33,34 +37,12 @@ async def shake_hands(connection: Connection) -> ServerInfo:
     except ControlError as error:
         message = with_stderr(f"The handshake failed. {error}", connection.actor.stderr.tail)
         raise ControlError(message) from None
-    try:
-        info = msgspec.convert(reply, ServerInfo)
-    except msgspec.ValidationError:  # a new shape here is no reason to refuse the session
-        info = ServerInfo()
+    info: ServerInfo = salvage(reply, ServerInfo)
     if info.version is None:
         info = msgspec.structs.replace(info, version=await ask_version(options))
     check_version(info.version)
-    if file := connection.launch.settings_file:
-        _refuse_ignored(file, await _settings_report(connection))
+    await check_setup(connection, salvage(reply, Setup))
     return info
-
-
-async def _settings_report(connection: Connection) -> SettingsReport:
-    limit = connection.options.startup_timeout
-    try:
-        reply = await connection.requests.ask(requests.SETTINGS, limit, "Options.startup_timeout")
-        return msgspec.convert(reply, SettingsReport)
-    except (ControlError, msgspec.ValidationError) as error:  # a later CLI must still start
-        log.warning("Could not check that the CLI accepted Options.settings: %s", error)
-        return SettingsReport()
-
-
-def _refuse_ignored(file: str, report: SettingsReport) -> None:
-    """For one bad value the CLI silently drops a whole file, its deny rules included."""
-    faults = [fault for fault in report.errors if realpath(fault.file) == realpath(file)]
-    if faults:
-        found = "; ".join(f"{fault.path or file}: {fault.message}" for fault in faults)
-        raise OptionsError(f"The CLI would ignore all of Options.settings. Correct this: {found}")
 
 
 def _why_not(connection: Connection, error: ProcessError) -> str:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import stat
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import BinaryIO
 
 from .._errors import OptionsError
@@ -26,15 +27,32 @@ class _Recorder(Observer):
 
 @asynccontextmanager
 async def open_recorder(path: str | os.PathLike[str]) -> AsyncIterator[Observer]:
-    with _create(path) as file:
+    with ExitStack() as stack:
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+            file = stack.enter_context(os.fdopen(descriptor, "wb", buffering=0))
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                stack.enter_context(sole_use(file))
+                file.truncate()
+        except BlockingIOError:
+            raise OptionsError(
+                f"Another session is recording to {path}. Give each its own record_to."
+            ) from None
+        except OSError as error:
+            raise _cannot_write(error) from error
         yield _Recorder(file)
 
 
-def _create(path: str | os.PathLike[str]) -> BinaryIO:
+@contextmanager
+def sole_use(file: BinaryIO) -> Iterator[None]:
+    """Raises `BlockingIOError` if any process is using the file so. One that dies lets go."""
+    import fcntl  # which Windows lacks
+
+    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     try:
-        return open(path, "wb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
-    except OSError as error:
-        raise _cannot_write(error) from error
+        yield
+    finally:
+        fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough while a fork holds a copy
 
 
 def _cannot_write(error: OSError) -> OptionsError:

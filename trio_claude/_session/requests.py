@@ -59,6 +59,8 @@ class Requests:
             )
         if pending.reply.subtype != "success":
             raise ControlError(f"The CLI refused {request.subtype!r}: {pending.reply.error}")
+        if request.subtype == "set_model":
+            self._state.set_model(request.fields.get("model"))
         return pending.reply.response or {}
 
     def settle(self, reply: Reply) -> None:

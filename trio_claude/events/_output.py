@@ -90,6 +90,7 @@ class Output:
         elif draft.kind is ToolResultBlock:
             item = replace(item, output=text)
         self.items[draft.index] = item
+        draft.pieces = [text]
         emit(t.OutputItemDone(number(), draft.index, item))
 
     def withdraw(self, draft: Draft) -> None:

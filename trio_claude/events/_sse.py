@@ -6,7 +6,7 @@ from typing import Any, Final, Literal
 
 import msgspec
 
-from ._types import Event
+from ._types import Event, TerminalEvent
 
 _NAMES: dict[str, dict[str, str]] = {
     "openresponses": {},
@@ -30,12 +30,23 @@ def to_sse(event: Event, dialect: Literal["openresponses", "openai"] = "openresp
     if dialect not in _NAMES:
         raise ValueError(f"dialect must be 'openresponses' or 'openai', not {dialect!r}.")
     name = _NAMES[dialect].get(event.type, event.type)
-    renamed = name != event.type
-    data = msgspec.json.encode({**msgspec.to_builtins(event), "type": name} if renamed else event)
+    changed = dialect == "openai" and (name != event.type or isinstance(event, TerminalEvent))
+    data = msgspec.json.encode(_for_openai(event, name) if changed else event)
     if not data.isascii():
         for char, escape in _LINE_BREAKS.items():
             data = data.replace(char, escape)
     return b"event: %b\ndata: %b\n\n" % (name.encode(), data)
+
+
+def _for_openai(event: Event, name: str) -> dict[str, Any]:
+    """That client allows only its own codes and reasons, so ours move to `metadata`."""
+    fields: dict[str, Any] = {**msgspec.to_builtins(event), "type": name}
+    response = fields.get("response", {})
+    if error := response.get("error"):
+        response["metadata"]["error_code"], error["code"] = error["code"], "server_error"
+    if details := response.get("incomplete_details"):
+        response["metadata"]["incomplete_reason"], details["reason"] = details["reason"], None
+    return fields
 
 
 def json_schema() -> dict[str, Any]:

@@ -7,7 +7,8 @@ never streamed is an item of its own, and a streamed one that is never confirmed
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -17,7 +18,7 @@ from .._protocol import stream as s
 from .._protocol.blocks import TextBlock, ThinkingBlock, ToolResultBlock, ToolUseBlock
 from .._protocol.messages import AssistantMessage, Message, PartialMessage, UserMessage
 from .._protocol.result import ResultMessage, TurnFailedError, failure_of
-from .._protocol.system import ApiRetryMessage
+from .._protocol.system import ApiRetryMessage, ModelFallbackMessage
 from . import _types as t
 from ._output import Draft, ItemBlock, Output
 from ._text import same_reply
@@ -41,7 +42,8 @@ class Translator:
         self._streamed: list[tuple[int, Draft]] = []
         self._unconfirmed: list[Draft] = []
         # A tool can finish while the model is still writing. Its item waits for the open one.
-        self._tool_results: list[ToolResultBlock] = []
+        self._tool_results: list[tuple[ToolResultBlock, str | None]] = []
+        self._by_message: dict[str | None, list[Draft]] = defaultdict(list)  # by its uuid
 
     def start(self) -> list[t.Event]:
         """Return `response.created`. If this is not called, the first `feed` returns it."""
@@ -54,14 +56,19 @@ class Translator:
         elif type(message) is PartialMessage:
             self._on_partial(message)
         elif isinstance(message, AssistantMessage):
+            self._retract(message.supersedes or ())
             if message.error is None:  # else it is the CLI's error text, and the result follows
                 self._on_whole_blocks(message)
         elif isinstance(message, UserMessage):
-            self._tool_results += [b for b in message.content if isinstance(b, ToolResultBlock)]
+            self._tool_results += [
+                (b, message.uuid) for b in message.content if isinstance(b, ToolResultBlock)
+            ]
             if message.text:  # a notice, which is all that older CLIs say of a cut-off block
                 self._drop_open()
             elif self._output.open is None:
                 self._close("completed")
+        elif isinstance(message, ModelFallbackMessage):
+            self._retract(message.retracted_message_uuids)
         elif isinstance(message, ApiRetryMessage):
             self._drop_open()
         elif isinstance(message, ResultMessage):
@@ -131,6 +138,7 @@ class Translator:
             if draft is None:
                 self._close("completed")
                 draft = self._output.begin(block)
+            self._by_message[message.uuid].append(draft)
             if draft is self._output.open:
                 whole, so_far = _body(block), draft.text
                 if whole.startswith(so_far):
@@ -147,6 +155,12 @@ class Translator:
                 return draft
         return None
 
+    def _retract(self, uuids: Sequence[str]) -> None:
+        self._tool_results = [each for each in self._tool_results if each[1] not in uuids]
+        for uuid in uuids:
+            for draft in self._by_message.pop(uuid, ()):
+                self._output.withdraw(draft)
+
     def _drop_open(self) -> None:
         if self._output.open:
             self._output.withdraw(self._output.open)
@@ -155,10 +169,12 @@ class Translator:
     def _close(self, status: t.Status) -> None:
         self._output.close(status)
         while self._tool_results:
-            self._add_whole(self._tool_results.pop(0))
+            self._add_whole(*self._tool_results.pop(0))
 
-    def _add_whole(self, block: ItemBlock) -> None:
-        self._output.extend(self._output.begin(block), _body(block))
+    def _add_whole(self, block: ItemBlock, uuid: str | None = None) -> None:
+        draft = self._output.begin(block)
+        self._by_message[uuid].append(draft)
+        self._output.extend(draft, _body(block))
         self._output.close("completed")
 
     def _on_result(self, result: ResultMessage) -> None:
@@ -233,6 +249,9 @@ def _usage(result: ResultMessage) -> t.ResponseUsage:
         input_tokens=usage.all_input_tokens,
         output_tokens=usage.output_tokens,
         total_tokens=usage.all_input_tokens + usage.output_tokens,
-        input_tokens_details={"cached_tokens": usage.cache_read_input_tokens},
+        input_tokens_details={
+            "cached_tokens": usage.cache_read_input_tokens,
+            "cache_write_tokens": usage.cache_creation_input_tokens,
+        },
         output_tokens_details={"reasoning_tokens": usage.thinking_tokens},
     )

@@ -27,6 +27,7 @@ from ._script import (
     StructuredOutput,
     Text,
     Thinking,
+    TokenCap,
     ToolCall,
 )
 
@@ -53,6 +54,7 @@ __all__ = [
     "StructuredOutput",
     "Text",
     "Thinking",
+    "TokenCap",
     "ToolCall",
     "assert_no_leaks",
     "cancel_everywhere",

@@ -18,6 +18,7 @@ from ._script import (
     StructuredOutput,
     Text,
     Thinking,
+    TokenCap,
     ToolCall,
 )
 
@@ -37,9 +38,12 @@ class ApiReply:
         self, steps: Sequence[Step], model: str, prompt: str, schema: Mapping[str, Any] | None
     ) -> None:
         self.blocks: list[Json] = []
-        self._steps = [_spelt_out(step, prompt, schema) for step in steps]
+        self._steps = [_spelt_out(step, prompt, schema) for step in steps if step != TokenCap()]
+        self.capped = TokenCap() in steps
         calls_tools = any(isinstance(step, ToolCall) for step in self._steps)
-        self._stop_reason = "tool_use" if calls_tools else "end_turn"
+        self._stop_reason = (
+            "max_tokens" if self.capped else "tool_use" if calls_tools else "end_turn"
+        )
         self.head: Json = {
             "id": f"msg_{uuid.uuid4().hex}",
             "type": "message",

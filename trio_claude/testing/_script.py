@@ -84,6 +84,11 @@ class HttpError(Step):
 
 
 @dataclass(frozen=True)
+class TokenCap(Step):
+    """The reply ends at the limit on output tokens. The CLI has the model go on in the next."""
+
+
+@dataclass(frozen=True)
 class Disconnect(Step):
     """The API's stream breaks off, with its last block still open. The CLI retries."""
 

@@ -69,6 +69,10 @@ class Tools:
             allowed = allowed or verdict == "allow"
         if allowed:
             return None, None
+        asked = {"tool_name": name, "tool_input": about["tool_input"]}
+        for answer in await self.hooks("PermissionRequest", **asked):
+            if decision := answer.get("hookSpecificOutput", {}).get("decision"):
+                return _obey(decision, about)
         if not self._asks_host:
             return f"Permission to use {name} has not been granted.", None
         answer = await self._wire.ask(
@@ -77,10 +81,7 @@ class Tools:
             input=about["tool_input"],
             tool_use_id=about["tool_use_id"],
         )
-        if answer.get("behavior") != "allow":
-            return answer.get("message", ""), "aborted_tools" if answer.get("interrupt") else None
-        about["tool_input"] = answer.get("updatedInput", about["tool_input"])
-        return None, None
+        return _obey(answer, about)
 
     async def _execute(self, about: Json) -> Json:
         name = about["tool_name"]
@@ -101,6 +102,13 @@ class Tools:
     def _report(self, call: Json, output: Json) -> None:
         block = {"type": "tool_result", "tool_use_id": call["id"], **output}
         self._wire.emit("user", message={"role": "user", "content": [block]})
+
+
+def _obey(decision: Json, about: Json) -> tuple[str | None, str | None]:
+    if decision.get("behavior") != "allow":
+        return decision.get("message", ""), "aborted_tools" if decision.get("interrupt") else None
+    about["tool_input"] = decision.get("updatedInput", about["tool_input"])
+    return None, None
 
 
 def _error(message: str) -> Json:

@@ -100,7 +100,10 @@ class FakeTurn:
                 if call["name"] == "StructuredOutput":
                     text = to_json(call["input"]).decode()
                     return {"result": text, "structured_output": call["input"]}
-            if calls:
+            if reply.capped:
+                notice = {"content": "Output token limit hit. Resume directly."}
+                self._wire.emit("user", message=notice, isSynthetic=True)
+            if calls or reply.capped:
                 self._take_prompts()
                 continue
             answers = await tools.hooks("Stop", stop_hook_active=False)
