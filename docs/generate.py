@@ -108,6 +108,7 @@ def _reference() -> Iterator[str]:
     yield "Every public name, built from the docstrings by `make docs`."
     for module, file in MODULES.items():
         yield f"## {module}"
+        yield ast.get_docstring(ast.Module(_statements(PACKAGE / file), [])) or ""
         match _find(PACKAGE / file, "__all__"):
             case (_, ast.Assign(value=listed)):
                 names = ast.literal_eval(listed)

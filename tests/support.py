@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -56,6 +57,19 @@ def recording(name):
 
 def bash(command, **more):
     return ToolCall("Bash", {"command": command, **more})
+
+
+def question(text, *labels, multi=False):
+    options = [{"label": label, "description": f"About {label}"} for label in labels]
+    return {"question": text, "header": "Pick", "multiSelect": multi, "options": options}
+
+
+def asks(*questions):
+    return ToolCall("AskUserQuestion", {"questions": list(questions)})
+
+
+def plan_file(request):
+    return re.search(r"/[^\s\"`]*/plans/[\w-]+\.md", json.dumps(request.body))[0]
 
 
 def exists(pid):
@@ -114,6 +128,10 @@ def write(path, text):
 def skill(directory, name, body="Do it.", more=""):
     text = f"---\nname: {name}\ndescription: All about {name}.\n{more}---\n{body}"
     write(directory / "skills" / name / "SKILL.md", text)
+
+
+def transcript(model):
+    return "".join(path.read_text() for path in model.cwd.parent.glob("home/.claude/**/*.jsonl"))
 
 
 def environment_for(model):

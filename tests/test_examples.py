@@ -7,15 +7,19 @@ import signal
 from contextlib import asynccontextmanager, suppress
 
 import openai
+import pytest
 import trio
 
 from tests.support import (
     FOREVER,
     ROOT,
+    asks,
     bash,
     environment_for,
     exists,
+    plan_file,
     python,
+    question,
     read_until,
     run_python,
     until,
@@ -29,10 +33,28 @@ EXAMPLES = ROOT / "docs" / "examples"
 
 def test_every_example_is_tested_here():
     assert {path.stem for path in EXAMPLES.glob("*.py")} == {
+        "approvals",
         "review_bot",
         "sse_server",
         "dask_batch",
     }
+
+
+@pytest.mark.parametrize("verb", ["approve", "reject"])
+async def test_approvals(verb):
+    def begin(request):
+        asking = asks(question("Which file?", "old", "new"))
+        model.add(asking, ToolCall("ExitPlanMode"), bash("rm old"), "All done.")
+        return ToolCall("Write", {"file_path": plan_file(request), "content": "1. Remove it."})
+
+    async with open_scripted_model(then=begin) as model:
+        (model.cwd / "old").touch()
+        program = EXAMPLES / "approvals.py"
+        _, out, err = await run_python(model, program, "start", "Tidy.", stdin=b"old\n\n")
+        assert re.search(r"Which file\? \(old / new\).*1\. Remove it.*'rm old'", out, re.S), err
+        assert (model.cwd / "old").exists()
+        assert await run_python(model, program, verb) == (0, "All done.\n", "")
+        assert [path.name for path in model.cwd.iterdir()] == ["old"] * (verb == "reject")
 
 
 async def test_review_bot():

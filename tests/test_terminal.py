@@ -1,20 +1,26 @@
 import json
+import os
 import signal
+import sys
+from functools import partial
 
 import pytest
+import trio
 
 from tests.support import (
     FOREVER,
+    asks,
     bash,
     environment_for,
     executable,
     exists,
     pid_in,
     python,
+    question,
     read_until,
     run_python,
 )
-from trio_claude.testing import FakeCLI, HttpError, Text, Thinking
+from trio_claude.testing import FakeCLI, HttpError, Text, Thinking, ToolCall
 
 COMMAND = ("-m", "trio_claude")
 HOSTILE = "\x1b]0;title\x07 \x9b2J \rover"
@@ -103,3 +109,33 @@ async def test_doctor(model, tmp_path):
     junk = executable(tmp_path / "junk", "junk")
     code, _, err = await run_python(model, *COMMAND, "doctor", "--cli-path", junk)
     assert (code, "cannot be run" in err, "Traceback" in err) == (1, True, False)
+
+
+async def test_on_a_terminal_a_person_is_asked(model):
+    model.add(asks(question("Which?", "a", "b")), ToolCall("ExitPlanMode"))
+    model.add(bash("touch yes"), bash("touch no"), "Done.")
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "trio_claude", "ask", "Go.", "--permission-mode", "plan"]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    run = partial(trio.run_process, command, cwd=model.cwd, env=environment_for(model), **streams)
+    async with trio.lowlevel.FdStream(ours) as terminal, trio.open_nursery() as nursery:
+        nursery.start_soon(run)
+        for prompt, typed in [
+            ("answer:", "2"),
+            ("plan?", "y"),
+            ("this?", "y"),
+            ("this?", "Don't."),
+        ]:
+            await read_until(terminal, prompt.encode())
+            await terminal.send_all(f"{typed}\n".encode())
+        await read_until(terminal, b"Done.")
+    os.close(theirs)
+    assert '"Which?"="b"' in model.requests[1].tool_results[0].text
+    assert "Don't." in model.requests[-1].tool_results[0].text
+    assert [path.name for path in model.cwd.iterdir()] == ["yes"]
+
+
+async def test_piped_it_never_waits(model):
+    model.add([bash("touch ran"), asks(question("Which?", "a", "b"))], "Done.")
+    code, out, _ = await run_python(model, "-m", "trio_claude", "ask", "Go.", stdin=b"y\n")
+    assert (code, out, list(model.cwd.iterdir())) == (0, "Done.\n", [])

@@ -1,4 +1,15 @@
-"""A structured-concurrency client for the Claude Code CLI. Start with `open_session`."""
+"""A structured-concurrency client for the Claude Code CLI.
+
+Most programs need only these ten names:
+
+- `ask`, `query`, `open_session`, `open_pool`: one answer, one stream, a conversation, many.
+- `Options`: everything that shapes a session.
+- `Allow`, `Deny`, `Hook`: what the agent may do.
+- `ResultMessage`, `ClaudeError`: how a turn ends.
+
+The rest are types to match on or to annotate with, and their endings say which kind: `Message`,
+`Block`, `Delta`, `HookInput`, `Server` and `Error`.
+"""
 
 from ._callbacks.hooks import Hook
 from ._callbacks.tools import tool
@@ -54,11 +65,15 @@ from ._protocol.messages import (
     PartialMessage,
     RateLimitInfo,
     RateLimitMessage,
+    ToolProgressMessage,
     UnknownMessage,
     UserMessage,
 )
+from ._protocol.people import Plan, Question, QuestionOption
 from ._protocol.permissions import (
     Allow,
+    Ask,
+    Defer,
     Deny,
     PermissionMode,
     PermissionRequest,
@@ -71,6 +86,7 @@ from ._protocol.replies import (
     CommandInfo,
     ContextCategory,
     ContextUsage,
+    McpChanges,
     ModelInfo,
     RewindResult,
     ServerInfo,
@@ -101,16 +117,22 @@ from ._protocol.stream import (
 from ._protocol.system import (
     ApiRetryMessage,
     CompactBoundaryMessage,
+    HookFinishedMessage,
+    HookStartedMessage,
+    InformationalMessage,
     InitMessage,
     McpServerStatus,
     McpToolInfo,
     ModelFallbackMessage,
+    PermissionDeniedMessage,
     SessionStateMessage,
     StatusMessage,
     SystemMessage,
     TaskNotificationMessage,
+    TaskPatch,
     TaskProgressMessage,
     TaskStartedMessage,
+    TaskUpdatedMessage,
 )
 from ._session.opening import ask, connect, open_session, query
 from ._session.session import Session
@@ -123,6 +145,7 @@ __all__ = [
     "AgentDefinition",
     "Allow",
     "ApiRetryMessage",
+    "Ask",
     "AssistantMessage",
     "BufferLimitError",
     "CLINotFoundError",
@@ -140,18 +163,23 @@ __all__ = [
     "ControlError",
     "ConversationResetMessage",
     "Decoder",
+    "Defer",
     "Deny",
     "DocumentBlock",
     "ElicitationReply",
     "ElicitationRequest",
     "Hook",
     "HookEvent",
+    "HookFinishedMessage",
     "HookInput",
     "HookReply",
+    "HookStartedMessage",
     "ImageBlock",
+    "InformationalMessage",
     "InitMessage",
     "InputJsonDelta",
     "JSONDecodeError",
+    "McpChanges",
     "McpHttpServer",
     "McpServerStatus",
     "McpSseServer",
@@ -171,14 +199,18 @@ __all__ = [
     "OutputError",
     "PartialMessage",
     "PermissionDenial",
+    "PermissionDeniedMessage",
     "PermissionMode",
     "PermissionRequest",
     "PermissionRule",
     "PermissionUpdate",
+    "Plan",
     "Pool",
     "ProcessError",
     "PromptHookInput",
     "PromptInput",
+    "Question",
+    "QuestionOption",
     "RateLimitInfo",
     "RateLimitMessage",
     "RedactedThinkingBlock",
@@ -197,14 +229,17 @@ __all__ = [
     "StreamError",
     "SystemMessage",
     "TaskNotificationMessage",
+    "TaskPatch",
     "TaskProgressMessage",
     "TaskStartedMessage",
+    "TaskUpdatedMessage",
     "TextBlock",
     "TextDelta",
     "ThinkingBlock",
     "ThinkingDelta",
     "ToolError",
     "ToolHookInput",
+    "ToolProgressMessage",
     "ToolReferenceBlock",
     "ToolResultBlock",
     "ToolResultHookInput",

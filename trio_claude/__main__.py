@@ -16,6 +16,7 @@ from ._options.options import Options
 from ._protocol.permissions import PermissionMode
 from ._session.opening import query
 from ._terminal.doctor import doctor
+from ._terminal.person import with_person
 from ._terminal.screen import show, show_turn
 
 __all__: list[str] = []
@@ -68,7 +69,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
             max_turns=args.max_turns,
             resume=args.resume,
         )
-        trio.run(partial(show_turn, query(prompt, options), as_json=args.json))
+        trio.run(partial(show_turn, query(prompt, with_person(options)), as_json=args.json))
 
 
 def _main() -> int:

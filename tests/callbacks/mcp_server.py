@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+import anyio
 from mcp.server.mcpserver import Elicit, ElicitationResult, MCPServer, Resolve
 from pydantic import BaseModel
 
@@ -24,6 +25,10 @@ def build():
     def add(a: int, b: int) -> int:
         """Add two numbers."""
         return a + b
+
+    @server.tool()
+    async def stall() -> None:
+        await anyio.sleep_forever()
 
     @server.tool()
     def greet(answer: Annotated[ElicitationResult[Name], Resolve(ask_name)]) -> str:

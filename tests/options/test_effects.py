@@ -11,7 +11,18 @@ import pytest
 import trio
 
 import trio_claude as tc
-from tests.support import FOREVER, ROOT, bash, executable, first_delta, skill, write
+from tests.support import (
+    FOREVER,
+    ROOT,
+    asks,
+    bash,
+    executable,
+    first_delta,
+    question,
+    skill,
+    transcript,
+    write,
+)
 from trio_claude.testing import ControlReply, FakeCLI, HttpError, StructuredOutput, ToolCall
 
 SHOWN = set()
@@ -436,3 +447,77 @@ async def test_a_second_session_may_not_share_a_recording(tmp_path):
     assert (await tc.ask("x", FakeCLI.replay(options.record_to).options())).text == "first"
     await tc.ask("third", options)
     assert "first" not in (tmp_path / "recording").read_text()
+
+
+@shows("on_question", "on_plan")
+async def test_a_person_is_asked(model):
+    model.add(asks(question("Which?", "a", "b")), ToolCall("ExitPlanMode"))
+    fields = {"on_question": lambda asked: "otter", "on_plan": lambda plan: tc.Deny("heron")}
+    await messages_of(model, permission_mode="plan", **fields)
+    assert "otter" in model.requests[1].tool_results[0].text
+    assert "heron" in model.requests[2].tool_results[0].text
+
+
+@shows("agent")
+async def test_the_main_threads_agent(model):
+    agent = tc.AgentDefinition(description="d", prompt="Be an otter.", initial_prompt="Swim first.")
+    result = await tc.ask("Go.", model.options(agents={"otter": agent}, agent="otter"))
+    assert "Be an otter." in model.requests[0].system
+    assert ("Swim first." in str(model.requests[0].body), result.text[-3:]) == (True, "Go.")
+    with pytest.raises(tc.ClaudeError, match="heron"):
+        await tc.ask("Go.", model.options(agent="heron"))
+
+
+async def test_the_rarer_fields_of_a_subagent(model):
+    write(model.cwd / "CLAUDE.md", "House rules.")
+    server = tc.McpStdioServer(sys.executable, [ROOT / "tests/callbacks/mcp_server.py"])
+    agent = tc.AgentDefinition(
+        description="d",
+        prompt="p",
+        mcp_servers={"own": server},
+        memory="project",
+        omit_claude_md=True,
+    )
+    model.add(ToolCall("Agent", {"description": "job", "prompt": "Inner.", "subagent_type": "a"}))
+    await messages_of(model, agents={"a": agent})
+    marks = ("House rules.", "mcp__own__add", "agent-memory/a")
+    outer, inner = ([mark in json.dumps(r.body) for mark in marks] for r in model.requests[:2])
+    assert (outer, inner) == ([True, False, False], [False, True, True])
+
+
+@shows("title")
+async def test_a_title(model):
+    result = await tc.ask("Go.", model.options(title="Otters"))
+    await tc.ask("Go.", model.options(title="Herons", resume=result.session_id))
+    assert ('"Otters"' in transcript(model), '"Herons"' in transcript(model)) == (True, True)
+
+
+@shows("exclude_dynamic_sections", "extra_initialize")
+async def test_a_system_prompt_that_is_the_same_everywhere(model):
+    await messages_of(model)
+    extra = {"appendSystemPrompt": "By handshake."}
+    await messages_of(model, exclude_dynamic_sections=True, extra_initialize=extra)
+    assert [str(model.cwd.parent) in request.system for request in model.requests] == [True, False]
+    assert "By handshake." in model.requests[1].system
+
+
+@shows("allow_dangerously_skip_permissions")
+async def test_a_later_switch_to_bypass(model):
+    model.add(bash("touch ran"))
+    options = model.options(env={"IS_SANDBOX": "1"})  # which lets root use that mode
+    async with tc.open_session(options) as session:
+        with pytest.raises(tc.ControlError):
+            await session.set_permission_mode("bypassPermissions")
+    async with tc.open_session(options.replace(allow_dangerously_skip_permissions=True)) as session:
+        await session.set_permission_mode("bypassPermissions")
+        await session.ask("Go.")
+    assert (model.cwd / "ran").exists()
+
+
+async def test_a_server_that_is_always_loaded_and_timed(model):
+    program = [ROOT / "tests/callbacks/mcp_server.py"]
+    server = tc.McpStdioServer(sys.executable, program, always_load=True, timeout=1)
+    model.add(ToolCall("mcp__s__stall"))
+    await messages_of(model, mcp_servers={"s": server}, allowed_tools=["mcp__s"])
+    assert not model.requests[0].tools["mcp__s__stall"].get("defer_loading")
+    assert "timed out" in model.requests[1].tool_results[0].text

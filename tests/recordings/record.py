@@ -1,6 +1,7 @@
 """Records the fixtures in this directory from the real CLI. Run it with `make fixtures`."""
 
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -67,6 +68,11 @@ SCENES = {
     ),
     "lone_surrogate": ([Text(["half \ud83d", " whole \U0001f600"])], one_turn, {}),
     "structured_output": ([StructuredOutput([1, 2])], one_turn, {"output_type": list[int]}),
+    "slow_tool": (
+        [bash("tail -f /dev/null & sleep 33; kill $!")],
+        one_turn,
+        {"allowed_tools": ["Bash"]},
+    ),
     "compact_and_clear": (["One."], commands, {}),
 }
 
@@ -79,7 +85,8 @@ def tidy(path, root):
 
 
 async def main():
-    for name, (script, play, fields) in SCENES.items():
+    for name in sys.argv[1:] or SCENES:
+        script, play, fields = SCENES[name]
         path = HERE / f"{name}.ndjson"
         async with open_scripted_model(script, then="A summary.") as model:
             options = model.options(cli_path=bundled_cli(), record_to=path, **fields)

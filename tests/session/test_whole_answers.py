@@ -95,7 +95,9 @@ async def test_a_mounted_servers_new_tool_reaches_the_cli(model):
         return "grown"
 
     model.add(ToolCall("mcp__s__grow"))
-    options = model.options(mcp_servers={"s": server}, allowed_tools=["mcp__s"])
+    options = model.options(
+        mcp_servers={"s": server}, allowed_tools=["mcp__s"], env={"ENABLE_TOOL_SEARCH": "true"}
+    )
     async with tc.open_session(options) as session:
         await session.ask("Go.")
         with trio.fail_after(20):

@@ -112,7 +112,15 @@ async def test_the_fake_behaves_as_the_real_cli(name):
 
 async def test_the_fake_reads_matchers_as_the_real_cli():
     hits = ["Bash", "Read | Bash", "Read,Bash", "*", "", "^Ba", "ash$", "Ba(sh|d)", "Bash(.*)"]
-    misses = ["^bash", "Ba", "Bash-", "Read|Edit", "^ash", "Web(Fetch|Search)", "mcp__db__.*"]
+    misses = [
+        "^bash",
+        "Ba",
+        "Bash-and-more",
+        "Read|Edit",
+        "^ash",
+        "Web(Fetch|Search)",
+        "mcp__db__.*",
+    ]
 
     async def called_by(make_options):
         called = set()

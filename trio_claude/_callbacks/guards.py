@@ -22,6 +22,7 @@ from .._protocol.permissions import Allow, Deny, PermissionRequest, permission_a
 from .._protocol.state import State
 from .calling import call
 from .hooks import Hook
+from .people import PlanCallback, QuestionCallback, put_plan, put_questions
 
 PermissionCallback: TypeAlias = Callable[
     [PermissionRequest], Awaitable[Allow | Deny] | Allow | Deny
@@ -39,9 +40,18 @@ class GuardOptions(Protocol):
     @property
     def can_use_tool(self) -> PermissionCallback | None: ...
     @property
+    def on_question(self) -> QuestionCallback | None: ...
+    @property
+    def on_plan(self) -> PlanCallback | None: ...
+    @property
     def hooks(self) -> Sequence[Hook]: ...
     @property
     def allowed_tools(self) -> Sequence[str]: ...
+
+
+def takes_requests(options: GuardOptions) -> bool:
+    """Whether the CLI is to send us its permission requests."""
+    return bool(options.can_use_tool or options.on_question or options.on_plan)
 
 
 class Registration(NamedTuple):
@@ -104,6 +114,10 @@ class Guards:
 
     def _spell(self, given: HookInput, reply: object) -> Answer:
         answer = hook_answer(given, reply)
+        if answer.get("hookSpecificOutput", {}).get("permissionDecision") == "defer":
+            if given.agent_id:  # the CLI would end only the subagent, and never ask again
+                return hook_answer(given, Deny("This needs approval. Have the main agent do it."))
+            self._state.expect_deferral()
         for key in ("updatedInput", "updatedToolOutput"):
             if (value := answer.get("hookSpecificOutput", {}).get(key)) is not None:
                 what = given.data.get("tool_use_id"), key
@@ -138,7 +152,13 @@ class Guards:
         if isinstance(by_hooks, Deny):
             return permission_answer(by_hooks, request.input)
         changed = request if not by_hooks else _with_input(request, by_hooks)
-        decision = await self._ask_gate(changed) if self._gate else by_hooks or Deny()
+        decision: Allow | Deny
+        if request.tool_name == "AskUserQuestion" and self._options.on_question:
+            decision = await put_questions(partial(self._ask, self._options.on_question), changed)
+        elif request.tool_name == "ExitPlanMode" and self._options.on_plan:
+            decision = await put_plan(partial(self._ask, self._options.on_plan), changed)
+        else:
+            decision = await self._ask_gate(changed) if self._gate else by_hooks or Deny()
         if by_hooks and isinstance(decision, Allow) and decision is not by_hooks:
             decision = _merged(by_hooks, decision)
         return permission_answer(decision, request.input)
@@ -150,7 +170,7 @@ class Guards:
         return decision
 
     async def _permission_hooks(self, given: HookInput) -> Answer:
-        if self._gate is None:
+        if not takes_requests(self._options):
             return hook_answer(given, await self._ask_permission_hooks(given))
         self._hook_inputs.append(given)  # `permission` asks them, and answers for all
         self._hook_input_came.unpark_all()
@@ -224,6 +244,7 @@ def _merged(first: Allow, then: Allow) -> Allow:
     return Allow(
         first.updated_input if then.updated_input is None else then.updated_input,
         [*first.updated_permissions, *then.updated_permissions],
+        then.mode or first.mode,
     )
 
 

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias, get_args
 from .._errors import OptionsError
 from .._protocol.hooks import HookEvent, HookReply
 from .._protocol.patterns import matcher_problem, tool_matcher_problem
-from .._protocol.permissions import Allow, Deny
+from .._protocol.permissions import Allow, Ask, Defer, Deny
 
-_Answer: TypeAlias = Allow | Deny | HookReply | None
+_Answer: TypeAlias = Allow | Deny | Ask | Defer | HookReply | None
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Annotated, Any, NamedTuple, TypeVar, overload
 
 import msgspec
 
 from .._errors import OptionsError, ToolError
 from .._protocol import mcp
+from .._protocol.models import convert, json_schema, needs_pydantic
 from .._protocol.schema import schema_of
 from .calling import call
 
@@ -88,9 +89,12 @@ class PythonTool:
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise OptionsError(f"The tool {self.name} is a generator. Make it return its result.")
         self._function = function
+        fields = list(_parameters(self.name, function, inner))
+        # These pass through the Struct unchecked, and pydantic checks them afterwards.
+        self._for_pydantic = {name: hint for name, hint, *_ in fields if needs_pydantic(hint)}
         self._arguments = msgspec.defstruct(
             f"{self.name}_arguments",
-            list(_parameters(self.name, function, inner)),
+            [(name, _for_msgspec(hint), *default) for name, hint, *default in fields],
             kw_only=True,
             forbid_unknown_fields=True,
         )
@@ -99,14 +103,22 @@ class PythonTool:
 
     async def run(self, arguments: object) -> dict[str, Any]:
         try:
-            checked = msgspec.convert(arguments, self._arguments, str_keys=True)
+            checked = msgspec.structs.asdict(convert(arguments, self._arguments))
+            given = {name: value for name, value in checked.items() if name in arguments}  # type: ignore[operator]
+            for name in given.keys() & self._for_pydantic.keys():
+                given[name] = convert(given[name], self._for_pydantic[name])
         except msgspec.ValidationError as error:
             return mcp.tool_output(f"Invalid arguments: {error}", is_error=True)
-        given = {k: v for k, v in msgspec.structs.asdict(checked).items() if k in arguments}  # type: ignore[operator]
         try:
             return mcp.tool_output(await call(self._function, **given))
         except ToolError as error:
             return mcp.tool_output(str(error), is_error=True)
+
+
+def _for_msgspec(hint: Any) -> Any:
+    if not needs_pydantic(hint):
+        return hint
+    return Annotated[Any, msgspec.Meta(extra_json_schema=json_schema(hint))]
 
 
 def _parameters(
@@ -123,13 +135,15 @@ def _parameters(
             raise OptionsError(f"{problem} is {parameter.kind.description}. Use named parameters.")
         if parameter.annotation is parameter.empty:
             raise OptionsError(f"{problem} has no type hint. Add one: it becomes the schema.")
+        if type(parameter.default).__name__ == "FieldInfo":
+            raise OptionsError(f"{problem} has a Field as its default. Use Annotated[T, Field()].")
         try:
             hint = _resolve(parameter.annotation, inner)
             schema_of(hint)
         except (NameError, TypeError) as error:
             raise OptionsError(
                 f"{problem} has a type that JSON cannot carry, or that is not defined at module "
-                f"level ({error}). Use builtin types, dataclasses, TypedDicts or Structs."
+                f"level ({error}). Use builtin types, dataclasses, Structs or pydantic models."
             ) from error
         if parameter.default is parameter.empty:
             yield parameter.name, hint

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .._callbacks.guards import takes_requests
 from .._errors import OptionsError
 from .._protocol.mcp import PYTHON_SERVER
 
@@ -47,9 +48,13 @@ _CONFLICTS: list[tuple[Callable[[Any], object], str]] = [
         "set fork_session too.",
     ),
     (
-        lambda o: o.can_use_tool and o.permission_prompt_tool_name,
-        "can_use_tool and permission_prompt_tool_name both answer permission requests. "
-        "Set only one.",
+        lambda o: takes_requests(o) and o.permission_prompt_tool_name,
+        "permission_prompt_tool_name takes the requests that can_use_tool, on_question and on_plan "
+        "answer. Set only one kind.",
+    ),
+    (
+        lambda o: o.exclude_dynamic_sections and o.system_prompt is not None,
+        "exclude_dynamic_sections changes only Claude Code's own system prompt. Set only one.",
     ),
     (
         lambda o: (o.settings or o.sandbox) and "settings" in o.extra_args,

@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 from .._callbacks.dispatcher import ElicitationCallback
-from .._callbacks.guards import PermissionCallback
+from .._callbacks.guards import PermissionCallback, takes_requests
 from .._callbacks.hooks import Hook
+from .._callbacks.people import PlanCallback, QuestionCallback
 from .._protocol.decoder import MAX_LINE_BYTES
 from .._protocol.mcp import PYTHON_SERVER
 from .._protocol.permissions import PermissionMode
 from .._protocol.schema import output_schema
 from . import checks as c
 from . import values as v
-from .agents import AgentDefinition, Effort
+from .agents import AgentDefinition, Effort, agent_config
 from .conflicts import refuse_conflicts
 from .declaring import NOTHING, declarations, existing, joined, option
 from .servers import McpServer
@@ -42,6 +43,7 @@ class Options:
     env: Mapping[str, str | None] = option(NOTHING, c.environment(c.optional(c.argument)))
     inherit_env: bool = option(True, c.flag)
     extra_args: Mapping[str, str | None] = option(NOTHING, v.extra_args)
+    extra_initialize: Mapping[str, Any] = option(NOTHING, v.extra_initialize)
     stderr: Callable[[str], object] | None = option(None, v.stderr)
     record_to: StrPath | None = option(None, c.path)
 
@@ -55,6 +57,7 @@ class Options:
         spell=lambda o: None if o.system_prompt is None else [o.system_prompt],
     )
     append_system_prompt: str | None = option(None, c.text, handshake="appendSystemPrompt")
+    exclude_dynamic_sections: bool = option(False, c.flag, handshake="excludeDynamicSections")
     thinking: Literal["adaptive", "disabled"] | None = option(
         None, c.one_of("adaptive", "disabled"), flag="thinking"
     )
@@ -98,13 +101,18 @@ class Options:
     permission_mode: PermissionMode | str = option(
         PermissionMode.DEFAULT, c.one_of(*PermissionMode), flag="permission-mode"
     )
+    allow_dangerously_skip_permissions: bool = option(
+        False, c.flag, flag="allow-dangerously-skip-permissions"
+    )
     permission_prompt_tool_name: str | None = option(
         None,
         c.word,
         flag="permission-prompt-tool",
-        spell=lambda o: "stdio" if o.can_use_tool else o.permission_prompt_tool_name,
+        spell=lambda o: "stdio" if takes_requests(o) else o.permission_prompt_tool_name,
     )
     can_use_tool: PermissionCallback | None = option(None, c.function)
+    on_question: QuestionCallback | None = option(None, c.function)
+    on_plan: PlanCallback | None = option(None, c.function)
     hooks: Sequence[Hook] = option((), c.list_of(c.instance(Hook, "a Hook(event, callback)")))
     python_tools: Sequence[Callable[..., Any]] = option((), v.python_tools)
     mcp_servers: Mapping[str, McpServer] = option(NOTHING, c.dict_of(v.server))
@@ -114,8 +122,9 @@ class Options:
         NOTHING,
         c.dict_of(c.instance(AgentDefinition, "an AgentDefinition")),
         handshake="agents",
-        spell=lambda o: dict(o.agents) or None,
+        spell=lambda o: {name: agent_config(each) for name, each in o.agents.items()} or None,
     )
+    agent: str | None = option(None, c.word, flag="agent")
     background_tasks: bool = option(
         False,
         c.flag,
@@ -148,6 +157,7 @@ class Options:
     continue_conversation: bool = option(False, c.flag, flag="continue")
     fork_session: bool = option(False, c.flag, flag="fork-session")
     session_id: str | None = option(None, v.session_id, flag="session-id")
+    title: str | None = option(None, c.word, handshake="title")
     persist_session: bool = option(
         True, c.flag, flag="no-session-persistence", spell=lambda o: not o.persist_session
     )

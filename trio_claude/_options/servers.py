@@ -11,15 +11,33 @@ import msgspec
 
 from .._callbacks.mounted import McpServerObject
 from .._errors import OptionsError
+from .._protocol.base import present
+from .._protocol.control import exact_json
 from . import checks
 
 
+def _timeout(name: str, value: Any) -> float:
+    seconds = checks.amount(name, value)
+    return (
+        seconds if seconds >= 1 else checks.refuse(name, "at least 1, or the CLI ignores it", value)
+    )
+
+
+_COMMON = {"always_load": checks.flag, "timeout": checks.optional(_timeout)}
+
+
 class McpStdioServer(msgspec.Struct, frozen=True, tag="stdio"):
-    """An MCP server that the CLI starts as a child process. `repr` hides `args` and `env`."""
+    """An MCP server that the CLI starts as a child process. `repr` hides `args` and `env`.
+
+    With `always_load`, the model has its tools without searching for them. `timeout` is the most
+    seconds for one call, from 1 up.
+    """
 
     command: str | os.PathLike[str]
     args: Sequence[str | os.PathLike[str]] = ()
     env: Mapping[str, str] = {}
+    always_load: bool = False
+    timeout: float | None = None
 
     def __post_init__(self) -> None:
         checks.apply(
@@ -28,6 +46,7 @@ class McpStdioServer(msgspec.Struct, frozen=True, tag="stdio"):
                 "command": checks.path,
                 "args": checks.list_of(_argument),
                 "env": checks.environment(checks.argument),
+                **_COMMON,
             },
         )
 
@@ -39,9 +58,13 @@ class McpStdioServer(msgspec.Struct, frozen=True, tag="stdio"):
 class _RemoteServer(msgspec.Struct, frozen=True):
     url: str
     headers: Mapping[str, str] = {}
+    always_load: bool = False
+    timeout: float | None = None
 
     def __post_init__(self) -> None:
-        checks.apply(self, {"url": _url, "headers": checks.dict_of(checks.text, checks.SecretMap)})
+        checks.apply(
+            self, {"url": _url, "headers": checks.dict_of(checks.text, checks.SecretMap), **_COMMON}
+        )
 
     def __repr__(self) -> str:
         # Tokens turn up in a URL's user, path and query alike.
@@ -60,6 +83,19 @@ class McpSseServer(_RemoteServer, frozen=True, tag="sse"):
 
 ExternalServer: TypeAlias = McpStdioServer | McpHttpServer | McpSseServer
 McpServer: TypeAlias = ExternalServer | McpServerObject
+
+
+external_server = checks.instance(
+    ExternalServer,  # type: ignore[arg-type]
+    "an McpStdioServer, McpHttpServer or McpSseServer",
+)
+
+
+def server_config(server: ExternalServer) -> dict[str, Any]:
+    config: dict[str, Any] = exact_json("An MCP server", server)
+    config["alwaysLoad"] = config.pop("always_load") or None
+    config["timeout"] = server.timeout and round(server.timeout * 1000)
+    return present(config)
 
 
 def _argument(name: str, value: Any) -> str:

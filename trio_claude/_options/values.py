@@ -31,6 +31,13 @@ def extra_args(name: str, value: Any) -> c.FrozenMap:
     return c.SecretMap(flags)
 
 
+def extra_initialize(name: str, value: Any) -> Any:
+    fields = json_object(name, value)
+    for key in fields.keys() & {"subtype", "hooks", "sdkMcpServers"}:
+        raise OptionsError(f"{name} cannot set {key!r}: the session depends on it.")
+    return fields
+
+
 def stderr(name: str, value: Any) -> Any:
     if inspect.iscoroutinefunction(value):
         c.refuse(name, "a plain function that returns quickly", value)
@@ -47,7 +54,7 @@ def output_type(name: str, value: Any) -> Any:
     except (NameError, TypeError) as error:
         raise OptionsError(
             f"{name} has no JSON schema ({error}). "
-            "Use a Struct, dataclass or TypedDict, a list of them, or a schema as a dict."
+            "Use a Struct, dataclass, TypedDict or pydantic model, a list of them, or a schema."
         ) from error
     return value
 

@@ -11,7 +11,7 @@ from typing import Any
 from .._errors import OptionsError
 from .._options.declaring import absolute
 from .._options.options import Options, spelt
-from .._options.servers import ExternalServer
+from .._options.servers import ExternalServer, server_config
 from .._protocol.base import present
 from .._protocol.control import to_json
 from .settings import settings_for
@@ -75,7 +75,9 @@ def _spell(flags: Mapping[str, object]) -> Iterator[str]:
 
 
 def _mcp_config(options: Options) -> dict[str, Any] | None:
-    servers = {n: s for n, s in options.mcp_servers.items() if isinstance(s, ExternalServer)}
+    servers = {
+        n: server_config(s) for n, s in options.mcp_servers.items() if isinstance(s, ExternalServer)
+    }
     return {"mcpServers": servers} if servers else None
 
 

@@ -69,11 +69,13 @@ def _plain(value: object) -> object:
         return str.__str__(value)
     if isinstance(value, Mapping):
         return dict(value)
+    if serializer := getattr(value, "__pydantic_serializer__", None):
+        return serializer.to_python(value, mode="json", by_alias=True)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     raise TypeError(
         f"A {type(value).__name__} cannot be sent as JSON. "
-        "Use builtin types, dataclasses or msgspec Structs."
+        "Use builtin types, dataclasses, msgspec Structs or pydantic models."
     )
 
 

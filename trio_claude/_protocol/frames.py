@@ -23,6 +23,7 @@ from .messages import (
     Message,
     PartialMessage,
     RateLimitMessage,
+    ToolProgressMessage,
     UnknownMessage,
     UserFrame,
 )
@@ -39,6 +40,7 @@ WireFrame: TypeAlias = (
     | ResultMessage
     | ConversationResetMessage
     | RateLimitMessage
+    | ToolProgressMessage
     | ControlFrame
 )
 

@@ -8,7 +8,7 @@ import msgspec
 
 from .base import present
 from .hooks import HookInput, HookReply
-from .permissions import Allow, Deny, checked, permission_answer
+from .permissions import Allow, Ask, Defer, Deny, checked, permission_answer
 from .tool_outputs import replacement
 
 _DECIDE = ("PreToolUse", "PreModelSwitch", "PreSkillShellCommand")
@@ -48,8 +48,12 @@ def hook_answer(given: HookInput, reply: object) -> dict[str, Any]:
             }
         case Allow() | Deny() if event == "PermissionRequest":
             specific = {"decision": permission_answer(reply, given.data.get("tool_input"))}
-        case Allow() if event in _DECIDE and not reply.updated_permissions:
+        case Allow() if event in _DECIDE and not (reply.updated_permissions or reply.mode):
             specific = {"permissionDecision": "allow", "updatedInput": reply.updated_input}
+        case Ask(reason) if event == "PreToolUse":
+            specific = {"permissionDecision": "ask", "permissionDecisionReason": reason}
+        case Defer() if event == "PreToolUse":
+            specific = {"permissionDecision": "defer"}
         case Deny():
             message = checked("Deny.message", reply.message, str)
             if event in _DECIDE:
@@ -61,7 +65,8 @@ def hook_answer(given: HookInput, reply: object) -> dict[str, Any]:
         case _:
             raise TypeError(
                 f"A {event} hook returned {reply!r}. Return None, Deny or HookReply. Allow is for "
-                "PreToolUse and PermissionRequest, and only the latter can update permissions."
+                "PreToolUse and PermissionRequest, and only the latter can update permissions. "
+                "Ask and Defer are for PreToolUse."
             )
     if specific := _checked(given, present(specific)):
         general["hookSpecificOutput"] = {**specific, "hookEventName": event}

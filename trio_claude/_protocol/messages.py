@@ -176,6 +176,17 @@ class RateLimitMessage(Envelope, frozen=True, tag="rate_limit_event"):
     uuid: str | None = None
 
 
+class ToolProgressMessage(Envelope, frozen=True, tag="tool_progress"):
+    """A tool call is still running. The CLI says so about every 30 s."""
+
+    tool_use_id: str = ""
+    tool_name: str = ""
+    elapsed_time_seconds: float = 0
+    parent_tool_use_id: str | None = None
+    session_id: str | None = None
+    uuid: str | None = None
+
+
 class UnknownMessage(Envelope, frozen=True):
     """A message this release does not know. `fields` is its JSON object, apart from `type`."""
 
@@ -194,5 +205,6 @@ Message: TypeAlias = (
     | PartialMessage
     | ConversationResetMessage
     | RateLimitMessage
+    | ToolProgressMessage
     | UnknownMessage
 )

@@ -48,7 +48,12 @@ class PermissionUpdate(msgspec.Struct, frozen=True):
 
 
 class PermissionRequest(Value, frozen=True):
-    """The CLI asks whether a tool may run. `agent_id` is set inside a subagent."""
+    """The CLI asks whether a tool may run. `agent_id` is set inside a subagent.
+
+    For a dialog there are the tool's `display_name`, the call's `description`, and the `reason`
+    for asking. With `requires_user_interaction`, a plain yes is no answer. `data` is all that the
+    CLI sent.
+    """
 
     tool_name: str
     input: dict[str, Any] = {}
@@ -56,13 +61,33 @@ class PermissionRequest(Value, frozen=True):
     agent_id: str | None = None
     blocked_path: str | None = None
     suggestions: list[PermissionUpdate] = msgspec.field(default=[], name="permission_suggestions")
+    display_name: str | None = None
+    description: str | None = None
+    reason: str | None = msgspec.field(default=None, name="decision_reason")
+    reason_type: str | None = msgspec.field(default=None, name="decision_reason_type")
+    requires_user_interaction: bool = False
+    data: dict[str, Any] = {}
 
 
 class Allow(msgspec.Struct, frozen=True):
-    """Let the tool run, with `updated_input` in place of the model's if given."""
+    """Let the tool run, with `updated_input` in place of the model's if given.
+
+    `mode` is the permission mode to go on in, as after a plan.
+    """
 
     updated_input: Mapping[str, Any] | None = None
     updated_permissions: Sequence[PermissionUpdate] = ()
+    mode: PermissionMode | str | None = None
+
+
+class Ask(msgspec.Struct, frozen=True):
+    """From a `PreToolUse` hook: put the call to the gate, even if a rule allows it."""
+
+    reason: str = ""
+
+
+class Defer(msgspec.Struct, frozen=True):
+    """From a `PreToolUse` hook: end the turn here, and ask again when the session is resumed."""
 
 
 class Deny(msgspec.Struct, frozen=True):
@@ -91,7 +116,7 @@ def permission_request(data: dict[str, Any]) -> PermissionRequest:
     """Suggestions of a kind that this release could not hand back are left out."""
     request: PermissionRequest = salvage(data, PermissionRequest)
     usable = [update for update in request.suggestions if not _problem(update)]
-    return msgspec.structs.replace(request, suggestions=usable)
+    return msgspec.structs.replace(request, suggestions=usable, data=data)
 
 
 def _problem(update: PermissionUpdate) -> str | None:
@@ -119,6 +144,8 @@ def permission_answer(decision: Allow | Deny, original_input: object) -> dict[st
             "Return Allow() for that; to empty the input, use a PreToolUse hook."
         )
     updates = checked("updated_permissions", decision.updated_permissions, list[PermissionUpdate])
+    if decision.mode is not None:
+        updates.append(PermissionUpdate("setMode", mode=decision.mode))
     for problem in filter(None, map(_problem, updates)):
         raise ValueError(f"The CLI would ignore a PermissionUpdate: its {problem}.")
     updated_input = checked("updated_input", decision.updated_input, dict[str, Any] | None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -11,15 +12,18 @@ from .control import to_json
 PromptInput: TypeAlias = str | Sequence[str | TextBlock | ImageBlock | DocumentBlock]
 
 
-def prompt_line(prompt_id: str, prompt: PromptInput, *, expand: bool) -> bytes:
+def new_prompt(prompt: PromptInput, *, expand: bool, quiet: bool = False) -> tuple[str, bytes]:
+    """Return a fresh id, and the line. A `quiet` one starts no turn."""
+    prompt_id = str(uuid.uuid4())
     frame = {
         "type": "user",
         "uuid": prompt_id,
         "message": {"role": "user", "content": check_prompt(prompt)},
         # Without this, "@path" in a prompt reads that file with no permission check.
         **({} if expand else {"client_composed": True}),
+        **({"shouldQuery": False} if quiet else {}),
     }
-    return to_json(frame) + b"\n"
+    return prompt_id, to_json(frame) + b"\n"
 
 
 def check_prompt(prompt: PromptInput) -> PromptInput:

@@ -72,6 +72,14 @@ class RewindResult(CamelValue, frozen=True):
     deletions: int = 0
 
 
+class McpChanges(Value, frozen=True):
+    """What `set_mcp_servers` did. `errors` says why each server that failed to connect did."""
+
+    added: list[str] = []
+    removed: list[str] = []
+    errors: dict[str, str] = {}
+
+
 class McpStatus(CamelValue, frozen=True):
     mcp_servers: list[McpServerStatus]
 
@@ -110,5 +118,5 @@ class Setup(Value, frozen=True):
 
     current_permission_mode: str | None = None
     hook_on_failure_supported: bool = False
-    resumes_deferred_tool: bool = False
+    agents: list[CommandInfo] = []
     models: list[ModelAbilities] = []

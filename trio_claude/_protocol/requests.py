@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .base import present
@@ -70,3 +70,21 @@ def mcp_notification(server: str, message: Mapping[str, Any]) -> Request:
 
 def apply_settings(settings: Mapping[str, Any]) -> Request:
     return Request("apply_flag_settings", {"settings": settings})
+
+
+def set_mcp_servers(external: Mapping[str, object], in_process: Iterable[str]) -> Request:
+    """The CLI would remove the servers in our process if they were not named again."""
+    ours = {name: {"type": "sdk", "name": name} for name in in_process}
+    return Request("mcp_set_servers", {"servers": {**external, **ours}})
+
+
+def set_max_thinking_tokens(tokens: int | None) -> Request:
+    return Request("set_max_thinking_tokens", {"max_thinking_tokens": tokens})
+
+
+def withdraw(prompt_id: str) -> Request:
+    return Request("cancel_async_message", {"message_uuid": prompt_id})
+
+
+def rename(title: str) -> Request:
+    return Request("rename_session", {"title": title, "source": "host"})

@@ -8,7 +8,9 @@ import msgspec
 
 from .._errors import ClaudeError
 from .base import CamelValue, Value
+from .blocks import ToolUseBlock
 from .envelope import Envelope, Findings
+from .models import convert
 from .schema import unwrap_output
 from .stream import Usage
 
@@ -36,6 +38,12 @@ class PermissionDenial(Value, frozen=True):
     tool_name: str = ""
     tool_use_id: str = ""
     tool_input: dict[str, Any] = {}
+
+
+class _Call(Value, frozen=True):
+    id: str
+    name: str
+    input: dict[str, Any] = {}
 
 
 class ResultMessage(Envelope, frozen=True, kw_only=True, tag="result"):
@@ -66,6 +74,13 @@ class ResultMessage(Envelope, frozen=True, kw_only=True, tag="result"):
     user_message_uuids: list[str] = []
     origin: dict[str, Any] | None = None
     local_command: str | None = None
+    _deferred: _Call | None = msgspec.field(default=None, name="deferred_tool_use")
+
+    @property
+    def deferred(self) -> ToolUseBlock | None:
+        """The call that a hook deferred, which ended this turn. See `Session.continue_turn`."""
+        call = self._deferred
+        return ToolUseBlock(call.id, call.name, call.input) if call else None
 
     @property
     def text(self) -> str:
@@ -103,7 +118,7 @@ class ResultMessage(Envelope, frozen=True, kw_only=True, tag="result"):
                 self,
             )
         try:
-            return msgspec.convert(unwrap_output(self.structured_output), type, str_keys=True)
+            return convert(unwrap_output(self.structured_output), type)
         except msgspec.ValidationError as error:
             raise OutputError(
                 f"The structured output does not match {type}: {error}. "
@@ -183,7 +198,7 @@ def failure_of(result: ResultMessage) -> TurnFailedError | None:
 
 _ADVICE = {
     "stop_hook_prevented": "A Stop hook ended it. Check the hooks in the CLI's settings.",
-    "tool_deferred": "A hook deferred a tool call. Resume the session to go on.",
+    "tool_deferred": "A hook deferred a tool call. Resume the session, and use continue_turn.",
     UNANSWERED: "A UserPromptSubmit hook may have denied it. The session is still usable.",
     "api_error": "Check the API key or login and the model's name, or try again later.",
     "max_turns": "Raise Options.max_turns, or ask for less at once.",

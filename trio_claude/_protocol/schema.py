@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from .models import json_schema
+
 # The one property of the object that carries an output which is not itself an object.
 _WRAPPER = "output_value"
 _ROOT_KEYS = ("$defs", "definitions")
@@ -19,7 +21,7 @@ _NAME_SCHEMAS = ("properties", "patternProperties", *_ROOT_KEYS)
 
 def schema_of(type: Any) -> dict[str, Any]:
     """The schema of a Python type. Raises `TypeError` for one that JSON cannot express."""
-    schema = msgspec.json.schema(type)
+    schema = json_schema(type)
     if "$ref" not in schema:
         return schema
     definitions = schema["$defs"]

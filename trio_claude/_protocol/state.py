@@ -6,6 +6,7 @@ Who gets a message
 1. A turn owns the messages from its prompt's lifecycle `started` until that prompt ends.
 2. Until the CLI has named one of our prompts in a lifecycle frame, it may be one that never does.
    The open turn then owns every message, unless another prompt is known to be running.
+   A resumed session that goes on with a deferred call does so as a turn, from the handshake on.
 3. Every other message is unclaimed, for `Session.messages()`.
 
 How a prompt ends: exactly once, by the first of these
@@ -33,7 +34,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, get_args
 
 from .._errors import ClaudeError, ProcessError, SessionClosedError
-from .control import ControlCancel, ControlFrame, ControlRequest, ControlResponse, Lifecycle
+from .control import ControlCancel, ControlFrame, ControlRequest, ControlResponse, Lifecycle, Reply
 from .frames import Frame
 from .messages import AssistantMessage, Message, PartialMessage
 from .result import (
@@ -71,13 +72,17 @@ class Prompt:
 
     id: str
     phase: Phase = Phase.QUEUED
+    quiet: bool = False  # it only adds context, so its result is nobody's
     unknown_state: str | None = None
     interrupt_expected: bool = False
+    deferral_expected: bool = False
     timed_out_after: float | None = None
     result: ResultMessage | None = None
 
     @property
     def stopped_on_purpose(self) -> bool:
+        if self.result and self.result.deferred and not self.result.is_error:
+            return self.deferral_expected
         if self.result is None or not self.result.interrupted:
             return False
         return self.interrupt_expected or self.result.terminal_reason == "hook_stopped"
@@ -105,21 +110,28 @@ class Deliver(NamedTuple):
     messages: list[Message]
 
 
+class Continued(NamedTuple):
+    """The CLI has begun this turn by itself, to go on with a deferred call."""
+
+    prompt: Prompt
+
+
 class Ended(NamedTuple):
     prompt: Prompt
 
 
 # A frame among the decisions is one for the layers above to act on.
 Decision: TypeAlias = (
-    Deliver | Ended | InitMessage | ControlRequest | ControlCancel | ControlResponse
+    Deliver | Continued | Ended | InitMessage | ControlRequest | ControlCancel | ControlResponse
 )
 
+_CONTINUATION = "continuation"  # in place of a uuid, as it has no prompt
 _STEERING = frozenset((ResultMessage, SessionStateMessage, InitMessage, *get_args(ControlFrame)))
 _REPLIES = frozenset((AssistantMessage, PartialMessage))
 
 
 class State:
-    def __init__(self, *, show_agent_state: bool = True) -> None:
+    def __init__(self, *, show_agent_state: bool = True, resumed: bool = False) -> None:
         self.session_id: str | None = None
         self.model: str | None = None  # as the CLI last reported it, or the program last set it
         self.total_cost_usd: float | None = None
@@ -131,6 +143,7 @@ class State:
         self._show_agent_state = show_agent_state
         self._prompts: dict[str, Prompt] = {}  # the turn's included, until they end
         self._foreign: set[str] = set()  # the CLI's own running prompts, such as a cron job's
+        self._may_continue = resumed  # until the first prompt
         self._correlated = False
         self._turn_owns = False
         self._mid_turn = False  # whether the CLI, for whomever, has begun a turn and not ended it
@@ -153,9 +166,18 @@ class State:
         self._find_owner()
         return self.turn
 
-    def send(self, prompt_id: str) -> Prompt:
-        self._prompts[prompt_id] = prompt = Prompt(prompt_id)
+    def send(self, prompt_id: str, *, quiet: bool = False) -> Prompt:
+        self._may_continue = False
+        self._prompts[prompt_id] = prompt = Prompt(prompt_id, quiet=quiet)
         return prompt
+
+    def disown_turn(self) -> None:
+        """From here on, treat the open turn as a prompt that was only sent."""
+        self.turn, self._turn_owns = None, False
+
+    def expect_deferral(self) -> None:
+        if self.turn:
+            self.turn.deferral_expected = True
 
     def expect_interrupt(self) -> None:
         if self.turn:
@@ -180,6 +202,8 @@ class State:
         start = 0
         for position in [n for n, frame in enumerate(frames) if type(frame) in _STEERING]:
             decisions += self._deliver(frames[start:position])
+            if self._may_continue and _shows_work(frames[position]):
+                decisions.append(self._continue())
             decisions += self._on_steering(frames[position])
             self._find_owner()
             start = position + 1
@@ -192,6 +216,11 @@ class State:
         if not self._mid_turn:  # a capture may lack `init`
             self._mid_turn = not _REPLIES.isdisjoint(map(type, messages))
         return [Deliver(self._turn_owns, messages)]
+
+    def _continue(self) -> Continued:
+        prompt = self.open_turn(_CONTINUATION)
+        prompt.phase = Phase.RUNNING
+        return Continued(prompt)
 
     def _find_owner(self) -> None:
         self._turn_owns = self.turn is not None and (
@@ -243,9 +272,12 @@ class State:
         if result.total_cost_usd is not None:
             self.total_cost_usd = result.total_cost_usd
         listed = result.user_message_uuids or self._presumably_answered(result)
+        if _CONTINUATION in self._prompts:  # it runs first, and no result lists it
+            listed = [*listed, _CONTINUATION]
         self._foreign.difference_update(listed)
         for_turn = self.turn is not None and self.turn.id in listed
-        decisions: list[Decision] = [] if for_turn else [Deliver(False, [result])]
+        quiet = listed and all(p in self._prompts and self._prompts[p].quiet for p in listed)
+        decisions: list[Decision] = [] if for_turn or quiet else [Deliver(False, [result])]
         for prompt in list(self._prompts.values()):
             if prompt.id in listed:
                 decisions.append(self._end(prompt, result))
@@ -338,6 +370,15 @@ class State:
         """The fault that no call has raised, if any. A callback's comes out by itself."""
         untold = self.end in (End.CRASHED, End.BROKEN) and not self._reported
         return self.error() if untold else None
+
+
+def _shows_work(frame: Frame) -> bool:
+    match frame:
+        case ControlResponse(Reply(response={"resumes_deferred_tool": True})):
+            return True
+        case SessionStateMessage(state="running"):  # the only sign from older CLIs
+            return True
+    return False
 
 
 def _describe_exit(code: int | None, busy: bool) -> str:

@@ -122,3 +122,60 @@ class ModelFallbackMessage(SystemMessage, frozen=True):
     trigger: str | None = None
     content: str = ""
     retracted_message_uuids: list[str] = []
+
+
+class TaskPatch(Value, frozen=True):
+    """What has changed about a task. The rest is `None`."""
+
+    status: str | None = None
+    description: str | None = None
+    error: str | None = None
+    is_backgrounded: bool | None = None
+
+
+class TaskUpdatedMessage(SystemMessage, frozen=True):
+    """A task has changed, such as to `completed` or `killed`."""
+
+    subtype: str = "task_updated"
+    task_id: str = ""
+    patch: TaskPatch = TaskPatch()
+
+
+class PermissionDeniedMessage(SystemMessage, frozen=True):
+    """The CLI denied a tool call by itself, without asking."""
+
+    subtype: str = "permission_denied"
+    tool_name: str = ""
+    tool_use_id: str | None = None
+    message: str = ""
+    agent_id: str | None = None
+
+
+class HookStartedMessage(SystemMessage, frozen=True):
+    """A hook from the CLI's settings began. Needs `Options.include_hook_events`."""
+
+    subtype: str = "hook_started"
+    hook_id: str = ""
+    hook_name: str = ""
+    hook_event: str = ""
+
+
+class HookFinishedMessage(SystemMessage, frozen=True):
+    """That hook ended. `outcome` is `success`, `error` or `cancelled`."""
+
+    subtype: str = "hook_response"
+    hook_id: str = ""
+    hook_name: str = ""
+    hook_event: str = ""
+    outcome: str = ""
+    exit_code: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+
+
+class InformationalMessage(SystemMessage, frozen=True):
+    """Text for the user and not the model, such as a hook's `system_message`."""
+
+    subtype: str = "informational"
+    content: str = ""
+    level: str = "info"

@@ -8,6 +8,7 @@ import trio
 
 from .._callbacks.dispatcher import Dispatcher
 from .._groups import lone_error
+from .._options.conflicts import has_history
 from .._options.options import Options
 from .._process.actor import Actor
 from .._process.child import spawn
@@ -38,7 +39,10 @@ class Connection:
         self.launch = launch
         self.silence = Silence() if options.idle_timeout else None
         self.observers = [*observers, *filter(None, [self.silence])]
-        self.state = State(show_agent_state=options.background_tasks or STATE_EVENTS in options.env)
+        self.state = State(
+            show_agent_state=options.background_tasks or STATE_EVENTS in options.env,
+            resumed=has_history(options),
+        )
         self.ending = Ending(self.state)
         self.child = spawn(options, launch)
         self.actor = Actor(self.child, options, self.ending.begin)

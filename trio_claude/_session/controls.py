@@ -7,11 +7,12 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from .._errors import ControlError
-from .._options import checks
+from .._errors import ControlError, OptionsError
+from .._options import checks, values
+from .._options.servers import ExternalServer, external_server, server_config
 from .._protocol import requests
 from .._protocol.permissions import PermissionMode
-from .._protocol.replies import ContextUsage, McpStatus, RewindResult
+from .._protocol.replies import ContextUsage, McpChanges, McpStatus, RewindResult
 from .._protocol.salvage import salvage
 from .._protocol.system import McpServerStatus
 from .connection import Connection
@@ -35,6 +36,39 @@ class Controls:
         await self._request(
             requests.set_permission_mode(checks.one_of(*PermissionMode)("mode", mode))
         )
+
+    async def set_max_thinking_tokens(self, tokens: int | None) -> None:
+        """Set the budget of a model that takes one: 0 for no thinking, `None` for the default."""
+        limit = tokens if tokens in (0, None) else checks.count("tokens", tokens)
+        await self._request(requests.set_max_thinking_tokens(limit))
+
+    async def update_settings(self, settings: Mapping[str, Any]) -> None:
+        """Add settings to those of `Options`. A top-level key replaces that of an earlier call."""
+        checked = values.settings(
+            "settings", checks.instance(Mapping, "a dict")("settings", settings)
+        )
+        if "sandbox" in checked:
+            raise OptionsError(
+                "A sandbox is checked only as a session starts. Use Options.sandbox."
+            )
+        await self._request(requests.apply_settings(checked))
+
+    async def rename(self, title: str) -> None:
+        """Give the conversation a title."""
+        await self._request(requests.rename(checks.word("title", title)))
+
+    async def withdraw(self, prompt_id: str) -> bool:
+        """Drop one prompt from `send` that has not started yet. Returns whether it could."""
+        return (await self._request(requests.withdraw(prompt_id))).get("cancelled") is True
+
+    async def set_mcp_servers(self, servers: Mapping[str, ExternalServer]) -> McpChanges:
+        """Connect to these in place of an earlier call's. Those of `Options` stay as they are."""
+        ours = self._connection.dispatcher.servers
+        given = checks.dict_of(external_server)("servers", servers)
+        for name in given.keys() & {*ours, *self._connection.options.mcp_servers}:
+            raise OptionsError(f"Options already has an MCP server {name!r}. Use another name.")
+        spelt = {name: server_config(server) for name, server in given.items()}
+        return await self._typed(requests.set_mcp_servers(spelt, ours), McpChanges)
 
     async def mcp_status(self) -> list[McpServerStatus]:
         """Return each MCP server's state, with its tools or the reason that it failed."""

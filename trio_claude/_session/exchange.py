@@ -17,6 +17,7 @@ from .._waiting import set_within
 from ..events import Event, Translator
 from .connection import Connection
 from .idle import Silence
+from .router import OpenTurn
 
 # A CLI that an outside signal interrupted exits within its own timeouts, of up to 2 s.
 _EXIT_AFTER_SIGNAL = 3.0
@@ -26,19 +27,17 @@ _SMALL_PROMPT = 1_000_000
 
 
 class Exchange:
-    """Building one writes the prompt. `free` lets the next turn start."""
+    """`free` lets the next turn start. `sent` is the size of the prompt's line."""
 
     def __init__(
-        self, connection: Connection, prompt_id: str, line: bytes, free: Callable[[], None]
+        self, connection: Connection, turn: OpenTurn, free: Callable[[], None], sent: int
     ) -> None:
-        turn = connection.router.open_turn(prompt_id)
-        connection.actor.outbox.write(line)
         self.prompt, self.mailbox, self.ended = turn.prompt, turn.mailbox, turn.ended
         self.outcome: ResultMessage | ClaudeError | None = None
         self._connection = connection
         self._free = free
         self._model = connection.state.model or connection.options.model or "claude"
-        self._allowance = max(len(line) - _SMALL_PROMPT, 0) * _SECONDS_PER_PROMPT_BYTE
+        self._allowance = max(sent - _SMALL_PROMPT, 0) * _SECONDS_PER_PROMPT_BYTE
         if connection.silence and (seconds := connection.options.idle_timeout):
             connection.nursery.start_soon(self._stop_when_idle, connection.silence, seconds)
 
@@ -58,7 +57,7 @@ class Exchange:
 
     @trio.lowlevel.enable_ki_protection
     async def abandon(self) -> None:
-        self.mailbox.discard()
+        self.mailbox.take_all()
         # Shielded, so that the next turn cannot start while this one is still running.
         with trio.CancelScope(shield=True):
             await self.stop()

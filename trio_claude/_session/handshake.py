@@ -22,7 +22,7 @@ async def shake_hands(connection: Connection) -> ServerInfo:
     if has_history(options) and (prompted or any("system-prompt" in f for f in options.extra_args)):
         fields["systemPromptSnapshot"] = False  # or the conversation keeps the one it began with
     request = requests.initialize(
-        fields,
+        fields | dict(options.extra_initialize),
         servers=list(connection.dispatcher.servers),
         hooks=[each[:3] for each in connection.dispatcher.guards.registrations],
     )

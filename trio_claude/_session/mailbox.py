@@ -62,24 +62,27 @@ class Mailbox(Pacer):
             self._accepting = False
             self._sender.send_nowait(error)
 
-    def drop_oldest(self) -> None:
+    def drop_oldest(self) -> list[Message]:
         batch = self._receiver.receive_nowait()
         assert isinstance(batch, tuple), "a mailbox that may drop never overflows"
         self.room += batch[1]
+        return batch[0]
 
     def close(self) -> None:
         """What is held can still be read."""
         self._accepting = False
         self._sender.close()
 
-    def discard(self) -> None:
-        """Drop what is held, and whatever comes."""
+    def take_all(self) -> list[Message]:
+        """Return what is held, and drop whatever comes."""
         self.close()
+        held = list(self._ready)
+        self._ready.clear()
         with suppress(trio.EndOfChannel):
             while True:
-                self.drop_oldest()
-        self._ready.clear()
+                held += self.drop_oldest()
         self._on_room()
+        return held
 
     async def receive(self, at_end: Callable[[], Awaitable[T]]) -> Message | T:
         """Return the next message, or else what `at_end` does. If cancelled, it has taken none."""

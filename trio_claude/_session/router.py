@@ -12,7 +12,7 @@ from .._protocol.control import ControlCancel, ControlRequest, ControlResponse
 from .._protocol.errors import BufferLimitError
 from .._protocol.frames import Frame
 from .._protocol.messages import Message
-from .._protocol.state import Decision, Deliver, Ended, Prompt, State
+from .._protocol.state import Continued, Decision, Deliver, Ended, Prompt, State
 from .._protocol.system import InitMessage
 from .mailbox import Mailbox, TurnMailbox, is_alive
 from .observers import Observer
@@ -52,6 +52,9 @@ class Router:
         self._limit = limit
         self._wake_pump = wake_pump
         self._turn: OpenTurn | None = None
+        # A continued turn that the program has yet to take, and the callbacks that wait for that.
+        self._continued: OpenTurn | None = None
+        self._waiting_calls: dict[str, ControlRequest] = {}
         self._changed = trio.lowlevel.ParkingLot()
         self._undelivered = 0  # bytes of an unfinished line
         self._impatient = 0  # waiters whom an unread `messages()` may not hold up
@@ -67,9 +70,26 @@ class Router:
         self._wake_pump()
         return self._turn
 
-    def send(self, prompt_id: str) -> None:
-        self.duplex = True
-        self._note_sent(self._state.send(prompt_id))
+    def send(self, prompt_id: str, *, quiet: bool) -> None:
+        self.duplex = self.duplex or not quiet
+        self._note_sent(self._state.send(prompt_id, quiet=quiet))
+
+    def take_continued(self) -> OpenTurn | None:
+        turn, self._continued = self._continued, None
+        if turn and not turn.ended.is_set():
+            self._note_sent(turn.prompt)
+        while self._waiting_calls:
+            self._dispatcher.start(self._waiting_calls.pop(next(iter(self._waiting_calls))))
+        return turn
+
+    def pass_over_continued(self) -> None:
+        """The program is doing something else, so that turn's messages are unclaimed."""
+        if turn := self.take_continued():
+            if self._turn is turn:
+                self._turn = None
+                self._state.disown_turn()
+            if held := [*turn.mailbox.take_all(), *filter(None, [turn.prompt.result])]:
+                self._leave_unclaimed(held)
 
     def _note_sent(self, prompt: Prompt) -> Prompt:
         for observer in self._observers:
@@ -105,6 +125,7 @@ class Router:
             self._impatient -= 1
 
     def close(self) -> None:
+        self._waiting_calls.clear()
         self._carry_out(self._state.finish())
         self.unclaimed.close()
         self._requests.abandon_all()
@@ -148,10 +169,18 @@ class Router:
                     self._end(prompt)
                 case ControlResponse(reply):
                     self._requests.settle(reply)
+                case Continued(prompt):
+                    mailbox = TurnMailbox(self._limit, self._wake_pump)
+                    self._turn = self._continued = OpenTurn(prompt, mailbox)
+                case ControlRequest(request_id, {"subtype": "hook_callback" | "can_use_tool"}) if (
+                    self._continued
+                ):
+                    self._waiting_calls[request_id] = decision
                 case ControlRequest():
                     context = self._contexts.get(self._state.current, self._last_context)
                     context.run(self._dispatcher.start, decision)
                 case ControlCancel(request_id):
+                    self._waiting_calls.pop(request_id, None)
                     self._dispatcher.withdraw(request_id)
         if not self._state.busy:
             self._changed.unpark_all()
@@ -160,13 +189,14 @@ class Router:
                 observer.turn_began(init)
 
     def _end(self, prompt: Prompt) -> None:
-        self._last_context = self._contexts.pop(prompt)
         if self._turn and self._turn.prompt is prompt:
             self._turn.mailbox.close()
             self._turn.ended.set()
             self._turn = None
-        for observer in self._observers:
-            observer.prompt_ended(prompt)
+        if prompt in self._contexts:  # as every prompt is, but a continued turn that nobody took
+            self._last_context = self._contexts.pop(prompt)
+            for observer in self._observers:
+                observer.prompt_ended(prompt)
 
     def _leave_unclaimed(self, messages: list[Message]) -> None:
         mailbox = self.unclaimed

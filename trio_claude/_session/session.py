@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from types import TracebackType
@@ -11,7 +10,7 @@ from typing import NoReturn, Self
 import trio
 
 from .._protocol.messages import Message
-from .._protocol.prompts import PromptInput, prompt_line
+from .._protocol.prompts import PromptInput, new_prompt
 from .._protocol.replies import ServerInfo
 from .._protocol.requests import INTERRUPT
 from .._protocol.result import ResultMessage
@@ -67,7 +66,7 @@ class Session(Controls, trio.abc.AsyncResource):
         in the prompt act only with `expand`.
         """
         self._refuse_deadlock("start a turn")
-        async with self._exchange(prompt, expand) as exchange:
+        async with self._exchange(*new_prompt(prompt, expand=expand)) as exchange:
             yield Turn(exchange)
 
     async def start_turn(
@@ -81,7 +80,7 @@ class Session(Controls, trio.abc.AsyncResource):
 
         @trio.lowlevel.enable_ki_protection
         async def run(task_status: trio.TaskStatus[SharedTurn]) -> None:
-            async with self._exchange(prompt, expand) as exchange:
+            async with self._exchange(*new_prompt(prompt, expand=expand)) as exchange:
                 history = History(exchange)
                 task_status.started(SharedTurn(history))
                 await history.record()
@@ -92,14 +91,35 @@ class Session(Controls, trio.abc.AsyncResource):
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
-    async def _exchange(self, prompt: PromptInput, expand: bool) -> AsyncIterator[Exchange]:
-        prompt_id = str(uuid.uuid4())
-        line = prompt_line(prompt_id, prompt, expand=expand)
+    async def continue_turn(self) -> AsyncIterator[Turn]:
+        """Yield the rest of a turn whose tool call was deferred, in a session that resumes it.
+
+        The hook is asked again once this is entered. It must come before any prompt, and raises
+        `RuntimeError` if nothing is deferred. Leaving early interrupts it, as with `turn`.
+        """
+        self._refuse_deadlock("continue a turn")
+        async with self._exchange("", b"") as exchange:
+            yield Turn(exchange)
+
+    @asynccontextmanager
+    @trio.lowlevel.enable_ki_protection
+    async def _exchange(self, prompt_id: str, line: bytes) -> AsyncIterator[Exchange]:
+        """A turn for that line, or with none, the one that the CLI is continuing."""
         leave_queue = await self._queue.enter()
         try:
-            await self._router.wait_until_free()
+            if line:
+                self._router.pass_over_continued()
+                await self._router.wait_until_free()
             await self._ending.check_open()
-            exchange = Exchange(self._connection, prompt_id, line, leave_queue)
+            turn = self._router.open_turn(prompt_id) if line else self._router.take_continued()
+            if turn is None:
+                raise RuntimeError(
+                    "There is no deferred turn to continue. Open a session with resume set to the "
+                    "session_id of a result that has `deferred`, and call this before any prompt."
+                )
+            if line:
+                self._connection.actor.outbox.write(line)
+            exchange = Exchange(self._connection, turn, leave_queue, len(line))
             try:
                 yield exchange
             finally:
@@ -117,24 +137,38 @@ class Session(Controls, trio.abc.AsyncResource):
 
     async def send(
         self, prompt: PromptInput | AsyncIterable[PromptInput], *, expand: bool = False
-    ) -> None:
+    ) -> str | None:
         """Write a prompt, or each that an async iterable yields, without waiting for an answer.
 
         The output goes to `messages`. During a turn, the prompt joins that turn after its next
         tool call. If this is cancelled the prompt may still be delivered, but never half of it.
+        Returns the id of the prompt, or of the last one, for `withdraw`.
         """
-        if isinstance(prompt, AsyncIterable):
-            async for each in prompt:
-                await self.send(each, expand=expand)
-            return
-        prompt_id = str(uuid.uuid4())
-        line = prompt_line(prompt_id, prompt, expand=expand)
+        if not isinstance(prompt, AsyncIterable):
+            return await self._write(prompt, expand=expand, quiet=False)
+        prompt_id = None
+        async for each in prompt:
+            prompt_id = await self.send(each, expand=expand)
+        return prompt_id
+
+    async def add_context(self, content: PromptInput) -> None:
+        """Add to the conversation without starting a turn. The model sees it with the next one.
+
+        It waits in the CLI's queue like a prompt, so an interrupt can drop it from there.
+        """
+        await self._write(content, expand=False, quiet=True)
+
+    async def _write(self, prompt: PromptInput, *, expand: bool, quiet: bool) -> str:
+        prompt_id, line = new_prompt(prompt, expand=expand, quiet=quiet)
         await self._ending.check_open()
-        self._router.send(prompt_id)
+        if not quiet:
+            self._router.pass_over_continued()
+        self._router.send(prompt_id, quiet=quiet)
         outgoing = self._connection.actor.outbox.write(line)
         await outgoing.settled.wait()
         if not outgoing.written:
             await self._ending.raise_error()
+        return prompt_id
 
     def messages(self) -> AsyncIterator[Message]:
         """Iterate over every message that belongs to no turn, until the session is closed.
@@ -143,6 +177,7 @@ class Session(Controls, trio.abc.AsyncResource):
         another call carries on where the last left off.
         """
         self._router.duplex = True
+        self._router.pass_over_continued()
         return _Unclaimed(self._connection)
 
     async def interrupt(self) -> None:
@@ -159,6 +194,7 @@ class Session(Controls, trio.abc.AsyncResource):
         """
         self._refuse_deadlock("wait until the agent is idle")
         await trio.lowlevel.checkpoint()
+        self._router.pass_over_continued()
         await self._router.wait_idle()
         await self._ending.check_open()
 

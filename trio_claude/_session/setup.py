@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from os.path import realpath
 
 from .._errors import ControlError, OptionsError
+from .._options.conflicts import has_history
 from .._options.options import Options
 from .._process.trace import log
 from .._protocol import requests
@@ -26,6 +27,10 @@ async def check_setup(connection: Connection, setup: Setup) -> None:
             f"permission_mode is '{options.permission_mode}', but the CLI would run as "
             f"'{setup.current_permission_mode}': the model or a setting rules that mode out."
         )
+    if is_real and options.agent and options.agent not in (known := [a.name for a in setup.agents]):
+        raise OptionsError(f"agent is {options.agent!r}, but the CLI has only {', '.join(known)}.")
+    if is_real and options.title and has_history(options):  # which ignores the handshake's
+        await _ask(connection, requests.rename(options.title))
     asks = options.env or options.effort or options.thinking or options.max_thinking_tokens
     if file or (is_real and asks):
         for problem in _problems(options, file, setup, await _settings_report(connection)):

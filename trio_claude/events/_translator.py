@@ -178,9 +178,9 @@ class Translator:
         self._output.close("completed")
 
     def _on_result(self, result: ResultMessage) -> None:
-        if result.interrupted:
+        if result.interrupted or result.deferred:
             self._close("incomplete")
-            details = t.IncompleteDetails("interrupted")
+            details = t.IncompleteDetails("deferred" if result.deferred else "interrupted")
             self._end(t.ResponseIncomplete, result, status="incomplete", incomplete_details=details)
         elif failure := failure_of(result):
             self._fail(failure)

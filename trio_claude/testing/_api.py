@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from .._protocol.control import to_json
+from .._protocol.control import exact_json, to_json
 from .._protocol.schema import wrap_output
 from ._script import (
     Delay,
@@ -124,7 +124,7 @@ def _spelt_out(step: Step, prompt: str, schema: Mapping[str, Any] | None) -> Ste
             return Text(prompt)
         case StructuredOutput(value):
             return ToolCall(
-                "StructuredOutput", wrap_output(msgspec.to_builtins(value), schema or {})
+                "StructuredOutput", wrap_output(exact_json("The value", value), schema or {})
             )
         case _:
             return step
