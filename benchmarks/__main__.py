@@ -17,7 +17,7 @@ from pathlib import Path
 
 import trio
 
-from . import starting, streaming
+from . import conversations, starting, streaming
 from .cancelling import cancelling
 from .chart import chart
 from .clients import replayer_options, scrub_environment
@@ -29,7 +29,7 @@ from .measure import Row, table
 
 Job = Callable[[], Awaitable[Row | list[Row]]]
 
-GROUPS = ("decode", "pipe", "paced", "fleet", "views", "growth", "start", "cancel")
+GROUPS = ("decode", "pipe", "paced", "fleet", "views", "growth", "start", "cancel", "stores")
 
 
 async def _jobs(groups: list[str]) -> list[Job]:
@@ -50,6 +50,7 @@ async def _jobs(groups: list[str]) -> list[Job]:
             partial(starting.first_token, 31),
             partial(starting.fake_sessions, 15),
         ],
+        "stores": [partial(conversations.reading, 5), partial(conversations.saving, 61)],
         "cancel": [partial(cancelling, 3)],
     }
     return [job for group in groups for job in jobs[group]]

@@ -29,6 +29,7 @@ from trio_claude.testing import (
 from .clients import scrub_environment
 from .growth import memory
 from .measure import Row, table
+from .soak_stores import soak_stores
 
 _SLOW: Reply = [Thinking("a b c", delay=0.01), Text("d e f", delay=0.01), Echo()]
 _TURNS = 8
@@ -83,23 +84,34 @@ async def _real(goal: int, seed: int) -> list[Row]:
         return await _soak("real CLI", goal, model.options, 0.4, 3, seed)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--scale", type=float, default=1, help="run this share of the soak")
-    args = parser.parse_args()
-    scrub_environment()
-    in_memory, children, real = (int(count * args.scale) for count in (10_000, 1000, 100))
+def _cancelling(scale: float, seed: int) -> list[Row]:
+    in_memory, children, real = (int(count * scale) for count in (10_000, 1000, 100))
     rows = trio.run(
         lambda: _soak(
-            "in memory", in_memory, lambda: FakeCLI(then=_SLOW).options(), 0.1, 0.6, args.seed
+            "in memory", in_memory, lambda: FakeCLI(then=_SLOW).options(), 0.1, 0.6, seed
         ),
         clock=trio.testing.MockClock(autojump_threshold=0),
     )
     with tempfile.TemporaryDirectory() as directory:
         options = FakeCLI(then=_SLOW).child_options(directory)
-        rows += trio.run(_soak, "fake children", children, lambda: options, 0.1, 0.9, args.seed)
-    rows += trio.run(_real, real, args.seed)
+        rows += trio.run(_soak, "fake children", children, lambda: options, 0.1, 0.9, seed)
+    return rows + trio.run(_real, real, seed)
+
+
+_GROUPS: dict[str, Callable[[float, int], list[Row]]] = {
+    "cancel": _cancelling,
+    "stores": lambda scale, seed: trio.run(soak_stores, int(200 * scale), seed),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--scale", type=float, default=1, help="run this share of the soak")
+    parser.add_argument("--only", nargs="+", choices=_GROUPS, default=_GROUPS)
+    args = parser.parse_args()
+    scrub_environment()
+    rows = [row for group in args.only for row in _GROUPS[group](args.scale, args.seed)]
     print(table(rows))
     sys.exit(any(row.missed for row in rows))
 

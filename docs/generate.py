@@ -20,6 +20,7 @@ MODULES = {
     "trio_claude": "__init__.py",
     "trio_claude.events": "events/__init__.py",
     "trio_claude.agent": "agent.py",
+    "trio_claude.conversations": "conversations/__init__.py",
     "trio_claude.testing": "testing/__init__.py",
 }
 

@@ -14,7 +14,10 @@ import trio_claude
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = [
     "trio_claude",
-    *(f"trio_claude.{m}" for m in ("agent", "events", "testing", "testing.fixtures")),
+    *(
+        f"trio_claude.{m}"
+        for m in ("agent", "conversations", "events", "testing", "testing.fixtures")
+    ),
 ]
 HANDED_OUT = {"Session", "Turn", "SharedTurn", "Pool", "ScriptedModel", "CodingAgent"}
 

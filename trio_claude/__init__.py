@@ -43,7 +43,15 @@ from ._protocol.blocks import (
     attachment,
 )
 from ._protocol.decoder import Decoder
-from ._protocol.errors import BufferLimitError, JSONDecodeError, MessageParseError, StreamError
+from ._protocol.errors import (
+    BufferLimitError,
+    ConversationBusyError,
+    ConversationNotFoundError,
+    JSONDecodeError,
+    MessageParseError,
+    StoreError,
+    StreamError,
+)
 from ._protocol.frames import encode
 from ._protocol.hooks import (
     CompactHookInput,
@@ -161,6 +169,8 @@ __all__ = [
     "ContextCategory",
     "ContextUsage",
     "ControlError",
+    "ConversationBusyError",
+    "ConversationNotFoundError",
     "ConversationResetMessage",
     "Decoder",
     "Defer",
@@ -226,6 +236,7 @@ __all__ = [
     "Source",
     "StatusMessage",
     "StopHookInput",
+    "StoreError",
     "StreamError",
     "SystemMessage",
     "TaskNotificationMessage",

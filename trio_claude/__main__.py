@@ -43,6 +43,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--permission-mode", choices=[mode.value for mode in PermissionMode], default="default")
     add("--max-turns", type=int, metavar="N", help="the most model rounds to use")
     add("--resume", metavar="SESSION", help="continue an earlier session")
+    about = "list stored conversations, or show one"
+    add = commands.add_parser("conversations", help=about, description=about).add_argument
+    add("id", nargs="?", help="the conversation to show")
+    add("--source", help="a config directory, SQLite file or PostgreSQL URL")
+    add("--cwd", help="list only those from this directory")
+    add("--limit", type=int, default=20, metavar="N", help="the most to list (default: 20)")
     return parser
 
 
@@ -52,6 +58,10 @@ def _run(parser: argparse.ArgumentParser) -> None:
         from ._terminal.demo import demo  # only this command needs the test kit
 
         trio.run(demo, args.cli_path)
+    elif args.command == "conversations":
+        from ._terminal.history import history
+
+        trio.run(history, args.source, args.id, args.cwd, args.limit)
     elif args.command == "doctor":
         trio.run(doctor, Options(cli_path=args.cli_path))
     else:
@@ -77,7 +87,7 @@ def _main() -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run(_parser())
-    except (ClaudeError, ModuleNotFoundError) as error:
+    except (ClaudeError, ModuleNotFoundError, ValueError) as error:
         show(f"trio-claude: {error}", sys.stderr)
         return 1
     except KeyboardInterrupt:

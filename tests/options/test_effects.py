@@ -23,6 +23,7 @@ from tests.support import (
     transcript,
     write,
 )
+from trio_claude.conversations import SQLiteStore
 from trio_claude.testing import ControlReply, FakeCLI, HttpError, StructuredOutput, ToolCall
 
 SHOWN = set()
@@ -521,3 +522,11 @@ async def test_a_server_that_is_always_loaded_and_timed(model):
     await messages_of(model, mcp_servers={"s": server}, allowed_tools=["mcp__s"])
     assert not model.requests[0].tools["mcp__s__stall"].get("defer_loading")
     assert "timed out" in model.requests[1].tool_results[0].text
+
+
+@shows("store")
+async def test_a_store(model, tmp_path):
+    store = SQLiteStore(tmp_path / "store.db")
+    id = (await tc.ask("kumquat", model.options(store=store))).session_id
+    await tc.ask("Back.", model.options(store=store, resume=id, env={"HOME": str(tmp_path)}))
+    assert "kumquat" in str(model.requests[1].body)

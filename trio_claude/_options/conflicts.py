@@ -22,6 +22,10 @@ def refuse_conflicts(options: Any) -> None:
 
 _CONFLICTS: list[tuple[Callable[[Any], object], str]] = [
     (
+        lambda o: o.store is not None and not o.persist_session,
+        "A store is fed from what the CLI saves. Leave persist_session on.",
+    ),
+    (
         lambda o: o.hooks and ("bare" in o.extra_args or o.env.get("CLAUDE_CODE_SIMPLE")),
         "With --bare or CLAUDE_CODE_SIMPLE, the CLI calls no hooks. Leave one of them out.",
     ),

@@ -16,6 +16,7 @@ from .._protocol.decoder import MAX_LINE_BYTES
 from .._protocol.mcp import PYTHON_SERVER
 from .._protocol.permissions import PermissionMode
 from .._protocol.schema import output_schema
+from .._protocol.stored import Store
 from . import checks as c
 from . import values as v
 from .agents import AgentDefinition, Effort, agent_config
@@ -152,6 +153,9 @@ class Options:
     )
 
     # History
+    store: Store | None = option(
+        None, v.store, flag="session-mirror", spell=lambda o: o.store is not None
+    )
     resume: str | None = option(None, c.word, flag="resume")
     resume_session_at: str | None = option(None, c.word, flag="resume-session-at")
     continue_conversation: bool = option(False, c.flag, flag="continue")

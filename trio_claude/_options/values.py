@@ -13,6 +13,7 @@ from .._callbacks.tools import ToolServer
 from .._errors import OptionsError
 from .._protocol.patterns import rule_problem, tool_problem
 from .._protocol.schema import output_schema
+from .._protocol.stored import Store
 from . import checks as c
 from .servers import ExternalServer
 from .settings_keys import refuse_misspelt
@@ -36,6 +37,9 @@ def extra_initialize(name: str, value: Any) -> Any:
     for key in fields.keys() & {"subtype", "hooks", "sdkMcpServers"}:
         raise OptionsError(f"{name} cannot set {key!r}: the session depends on it.")
     return fields
+
+
+store = c.instance(Store, "a Store, such as SQLiteStore(path)")
 
 
 def stderr(name: str, value: Any) -> Any:

@@ -40,6 +40,9 @@ class Child(Protocol):
     async def read_stderr(self) -> bytes:
         """As `read_stdout`."""
 
+    async def read_file(self, path: str, /) -> bytes | None:
+        """A regular file's content as the CLI sees it, or `None`."""
+
     def close(self) -> None: ...
 
 

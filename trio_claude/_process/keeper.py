@@ -188,6 +188,24 @@ def processes() -> dict[int, tuple[bytes, int]]:
     return table
 
 
+def remove(path: str) -> None:
+    if os.path.islink(path) or not os.path.isdir(path):
+        os.unlink(path)
+    else:
+        for name in os.listdir(path):
+            remove(f"{path}/{name}")
+        os.rmdir(path)
+
+
+def read_file(path: str) -> "bytes | None":
+    """The agent may have put a link or a pipe in its place, and neither is followed."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            return file.read() if os.path.isfile(path) else None
+    except (OSError, ValueError):
+        return None
+
+
 def main(descriptor: str) -> None:
     lifeline = int(descriptor)
     os.set_inheritable(lifeline, False)
@@ -201,18 +219,17 @@ def main(descriptor: str) -> None:
         if files:
             os.mkdir(private_dir, 0o700)
         for name, content in files.items():
-            with open(
-                os.open(f"{private_dir}/{name}", os.O_WRONLY | os.O_CREAT, 0o600), "wb"
-            ) as out:
+            path = f"{private_dir}/{name}"
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as out:
                 out.write(content)
+        files.clear()
         keeper.start(argv, env, cwd, linux)
         keeper.watch()
     except OSError as error:
         keeper.report("failed", error.errno, "setup")
     finally:
         keeper.end_everything()
-        if os.path.isdir(private_dir):
-            for name in os.listdir(private_dir):
-                os.unlink(f"{private_dir}/{name}")
-            os.rmdir(private_dir)
+        if os.path.lexists(private_dir):
+            remove(private_dir)
     os._exit(0)  # the host is waiting, and there is nothing to flush

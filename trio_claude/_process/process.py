@@ -134,6 +134,9 @@ class KeptProcess:
             with suppress(OSError):
                 self._lifeline.shutdown(socket.SHUT_WR)
 
+    async def read_file(self, path: str) -> bytes | None:
+        return await trio.to_thread.run_sync(keeper.read_file, path, abandon_on_cancel=True)
+
     def close(self) -> None:
         self._lifeline.close()
         self._stdin.close()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from .._errors import OptionsError
 from .._options.declaring import absolute
 from .._options.options import Options
 from .._options.settings_keys import refuse_misspelt
+from .folders import config_dir
 
 
 def settings_for(
@@ -31,11 +31,6 @@ def settings_for(
             settings = _merged(settings, {"env": ours} if ours else {})
     unchanged_file = isinstance(options.settings, str) and settings == given
     return None if unchanged_file else settings or None
-
-
-def config_dir(env: Mapping[str, str]) -> Path:
-    home = env.get("HOME") or os.path.expanduser("~")
-    return Path(env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude"))
 
 
 def _given(options: Options) -> dict[str, Any]:

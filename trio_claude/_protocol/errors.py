@@ -1,4 +1,4 @@
-"""The errors about the CLI's output."""
+"""The errors about the CLI's output, and about keeping it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from .._errors import ClaudeError
 from .messages import Message
+from .result import ResultMessage
 
 
 class StreamError(ClaudeError):
@@ -31,3 +32,19 @@ class MessageParseError(StreamError):
 
 class BufferLimitError(StreamError):
     """A line, or the output that nobody has read, grew past its limit."""
+
+
+class StoreError(ClaudeError):
+    """A store could not be read or written. `result` is the turn's, if one waits to be saved."""
+
+    def __init__(self, message: str, result: ResultMessage | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class ConversationBusyError(StoreError):
+    """Another writer holds the conversation, or has taken it over."""
+
+
+class ConversationNotFoundError(ClaudeError, LookupError):
+    """There is no such conversation, or no such message or subagent in it."""

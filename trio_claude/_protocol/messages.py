@@ -42,7 +42,8 @@ class UserMessage(_Spoken, frozen=True):
     @property
     def tool_use_result(self) -> Any:
         """The tool's own account of its result. It repeats `content`, so it is decoded late."""
-        return self.data.get("tool_use_result")
+        data = self.data
+        return data.get("tool_use_result", data.get("toolUseResult"))  # as a transcript spells it
 
     def _to_wire(self) -> UserFrame:
         body = _WrittenBody(list(self.content), role="user")

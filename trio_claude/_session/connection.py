@@ -15,10 +15,11 @@ from .._process.child import spawn
 from .._process.launch import STATE_EVENTS, Launch
 from .._process.process import Exit
 from .._protocol.replies import ServerInfo
+from .._protocol.result import ResultMessage
 from .._protocol.state import End, State
 from .ending import Ending
 from .idle import Silence
-from .observers import Observer
+from .observers import Handle, Observer
 from .requests import Requests
 from .router import Router
 
@@ -59,6 +60,7 @@ class Connection:
                         outer.start_soon(self._run_actor)
                         try:
                             await start()
+                            self._start_observers()
                             await self.ending.begun.wait()
                         finally:
                             self.ending.begin(End.CLOSED)
@@ -68,6 +70,18 @@ class Connection:
         """Call this last, once `run` is over and the observers are closed."""
         self._announce_end()
         self.ending.finished.set()
+
+    async def release(self, result: ResultMessage) -> None:
+        """Wait until no observer holds this result back."""
+        for observer in self.observers:
+            if observer.holds_back(result):
+                await observer.release(result)
+
+    def _start_observers(self) -> None:
+        handle = Handle(self.child.read_file, self.requests.tell, self.ending.begin)
+        for observer in self.observers:
+            if type(observer).run is not Observer.run:
+                self.nursery.start_soon(observer.run, handle)
 
     def _wire_up(self) -> None:
         options, actor, state = self.options, self.actor, self.state

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 import trio
@@ -24,6 +25,7 @@ _EXIT_AFTER_SIGNAL = 3.0
 # The CLI takes a prompt in before it looks at the interrupt behind it: 30 MB took it 4 s.
 _SECONDS_PER_PROMPT_BYTE = 0.5e-6
 _SMALL_PROMPT = 1_000_000
+_LAST_SAVE = 0.4
 
 
 class Exchange:
@@ -61,6 +63,9 @@ class Exchange:
         # Shielded, so that the next turn cannot start while this one is still running.
         with trio.CancelScope(shield=True):
             await self.stop()
+            if self.prompt.result and self.outcome is None:
+                with trio.move_on_after(_LAST_SAVE), suppress(ClaudeError):
+                    await self._connection.release(self.prompt.result)
 
     async def _stop_when_idle(self, silence: Silence, seconds: float) -> None:
         dispatcher = self._connection.dispatcher
@@ -91,10 +96,23 @@ class Exchange:
             await set_within(ending.begun, _EXIT_AFTER_SIGNAL)
         if self._connection.state.end is End.CALLBACK_FAILED:
             return await ending.error()
-        if error := self.prompt.error_for_result():
-            return error
+        if failure := self.prompt.error_for_result():
+            return failure
         if result is None or (unexplained and ending.begun.is_set()):
             return await ending.error()
+        try:
+            await self._connection.release(result)
+        except ClaudeError as error:
+            return error
+        return result
+
+    @property
+    def known_result(self) -> ResultMessage | None:
+        """An answer counts as known only once the observers let it go."""
+        result = self.prompt.result
+        if result and not result.interrupted:
+            held = any(observer.holds_back(result) for observer in self._connection.observers)
+            return None if held else result
         return result
 
     async def result(self) -> ResultMessage:

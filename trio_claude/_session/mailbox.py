@@ -56,6 +56,9 @@ class Mailbox(Pacer):
             self.room -= size
             self._sender.send_nowait((messages, size))
 
+    def put_back(self, message: Message) -> None:
+        self._ready.appendleft(message)
+
     def overflow(self, error: BufferLimitError) -> None:
         """Drop new messages until the reader has caught up and been given `error`."""
         if self._accepting:

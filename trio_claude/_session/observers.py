@@ -2,9 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from .._errors import ClaudeError
+from .._process.launch import Launch
 from .._protocol.frames import Frame
-from .._protocol.state import Prompt
+from .._protocol.requests import Request
+from .._protocol.result import ResultMessage
+from .._protocol.state import End, Prompt
 from .._protocol.system import InitMessage
+
+
+class Handle(NamedTuple):
+    """What an observer may do to its session."""
+
+    read_file: Callable[[str], Awaitable[bytes | None]]  # where the CLI runs
+    tell: Callable[[Request], object]
+    end: Callable[[End, ClaudeError], None]
 
 
 class Observer:
@@ -13,8 +28,15 @@ class Observer:
     A `ClaudeError` from `saw` or `turn_began` ends the session, and loses no frame.
     """
 
+    def adapt(self, launch: Launch) -> Launch:
+        """Change what is about to be started."""
+        return launch
+
+    async def run(self, session: Handle) -> None:
+        """A task of the session, from after the handshake until it ends."""
+
     def saw(self, data: bytes, frames: list[Frame]) -> None:
-        """`data` was read from the CLI, and completed `frames`. They have not been routed yet."""
+        """`data` was read from the CLI, and completed `frames`. Take out any that are yours."""
 
     def prompt_sent(self, prompt: Prompt) -> None:
         """Called in the task that sends it."""
@@ -24,3 +46,10 @@ class Observer:
 
     def prompt_ended(self, prompt: Prompt) -> None:
         """Called exactly once for each prompt that was sent."""
+
+    def holds_back(self, result: ResultMessage) -> bool:
+        """Whether `release` must be awaited before the program is given this result."""
+        return False
+
+    async def release(self, result: ResultMessage) -> None:
+        """A `ClaudeError` from here takes the result's place."""

@@ -42,6 +42,8 @@ async def run_connection(options: Options, task_status: trio.TaskStatus[Connecti
     with ExitStack() as last:
         async with AsyncExitStack() as stack:
             observers = [await stack.enter_async_context(each) for each in observers_for(options)]
+            for observer in observers:
+                launch = observer.adapt(launch)
             connection = Connection(options, launch, observers)
             last.callback(connection.finish)
             await connection.run(start)

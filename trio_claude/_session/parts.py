@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 from .._options.options import Options
 from .observers import Observer
@@ -12,5 +14,12 @@ from .recorder import open_recorder
 
 def observers_for(options: Options) -> Iterator[AbstractAsyncContextManager[Observer]]:
     """Each is entered before the CLI starts, and left after it has been reaped."""
+    if options.store is not None:
+        yield _load("conversations._mirror").open_mirror(options.store, options)
     if options.record_to:
         yield open_recorder(options.record_to)
+
+
+def _load(part: str) -> Any:
+    """The optional parts lie above the core, which does not pay for them until they are used."""
+    return importlib.import_module(f"..{part}", __package__)

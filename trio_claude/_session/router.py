@@ -142,13 +142,14 @@ class Router:
         return self.duplex and not self._impatient and self.unclaimed.room <= 0
 
     def accept(self, data: bytes, frames: list[Frame]) -> None:
+        size, count = self._undelivered + len(data), len(frames)
+        self._undelivered = 0 if frames else size
         try:
             for see in self._see:
                 see(data, frames)
         finally:
-            self._undelivered += len(data)
             if frames:
-                size, self._undelivered = self._undelivered, 0
+                size *= len(frames) == count  # else it is worked out from those that are left
                 if self._turn and self._state.only_continue_turn(frames):
                     self._turn.mailbox.put(frames, size)  # type: ignore[arg-type]
                 else:

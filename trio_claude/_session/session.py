@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 from types import TracebackType
 from typing import NoReturn, Self
@@ -240,14 +240,22 @@ class Session(Controls, trio.abc.AsyncResource):
 class _Unclaimed:
     def __init__(self, connection: Connection) -> None:
         self._mailbox = connection.router.unclaimed
+        self._release = connection.release
         self._state = connection.state
         self._ending = connection.ending
 
     def __aiter__(self) -> Self:
         return self
 
-    def __anext__(self) -> Awaitable[Message]:
-        return self._mailbox.receive(self._at_end)
+    async def __anext__(self) -> Message:
+        message = await self._mailbox.receive(self._at_end)
+        if type(message) is ResultMessage:
+            try:
+                await self._release(message)
+            except trio.Cancelled:
+                self._mailbox.put_back(message)
+                raise
+        return message
 
     async def _at_end(self) -> NoReturn:
         if self._state.failed:

@@ -88,7 +88,7 @@ class SharedTurn:
     @property
     def result(self) -> ResultMessage | None:
         """The result, once it is in."""
-        return self._exchange.prompt.result
+        return self._exchange.known_result
 
     def messages(self) -> AsyncIterator[Message]:
         """Iterate over every message, ending with the result, as over a `Turn`."""

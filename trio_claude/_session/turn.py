@@ -39,7 +39,7 @@ class Turn:
     @property
     def result(self) -> ResultMessage | None:
         """The result, once it is in. After leaving early: the interrupted one, with its cost."""
-        return self._exchange.prompt.result
+        return self._exchange.known_result
 
     def __aiter__(self) -> AsyncIterator[Message]:
         return aiter(self._mailbox)

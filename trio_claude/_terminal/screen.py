@@ -55,10 +55,10 @@ async def _show_text(turn: Turn) -> None:
             case events.OutputItemDone(item=events.ReasoningItem()):
                 show("", sys.stderr)
             case events.OutputItemDone(item=events.FunctionCallItem() as call):
-                show(f"[tool] {call.name} {_summary(call.arguments)}", sys.stderr)
+                show(f"[tool] {call.name} {summary(call.arguments)}", sys.stderr)
             case events.OutputItemDone(item=events.FunctionCallOutputItem() as output):
                 label = "tool failed" if output.is_error else "result"
-                show(f"[{label}] {_summary(output.output)}", sys.stderr)
+                show(f"[{label}] {summary(output.output)}", sys.stderr)
             case events.OutputItemDone(item=events.MessageItem(status="incomplete")):
                 show("[that text was cut off]", sys.stderr)
 
@@ -71,6 +71,6 @@ def _show_cost(result: ResultMessage) -> None:
     show(f"{fresh_line}[{cost}, {tokens}, session {result.session_id}]", sys.stderr)
 
 
-def _summary(text: str) -> str:
+def summary(text: str) -> str:
     line = " ".join(text[: _SUMMARY_LENGTH + 1].split())
     return line if len(text) <= _SUMMARY_LENGTH else f"{line}..."

@@ -30,6 +30,7 @@ from ._script import (
     TokenCap,
     ToolCall,
 )
+from ._stores import check_store
 
 __all__ = [
     "ControlReply",
@@ -58,5 +59,6 @@ __all__ = [
     "ToolCall",
     "assert_no_leaks",
     "cancel_everywhere",
+    "check_store",
     "open_scripted_model",
 ]

@@ -43,8 +43,9 @@ class Engine:
         leave_daemon: Callable[[], None],
     ) -> None:
         self.argv = argv
-        self.wire = Wire()
-        self.tools = Tools(self.wire, argv, scenario.tool_outputs)
+        self.flags = dict(word.partition("=")[::2] for word in argv)
+        self.wire = Wire(self.flags)
+        self.tools = Tools(self.wire, self.flags, scenario.tool_outputs)
         self.replies = deque(scenario.replies)
         self.queued: deque[Json] = deque()
         self.total_cost_usd = 0.0

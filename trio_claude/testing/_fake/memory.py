@@ -54,5 +54,8 @@ class MemoryChild:
             self._killed_at = self._engine.life.deadline = trio.current_time() + INTERRUPT_GRACE
             self._engine.on_signal()
 
+    async def read_file(self, path: str) -> bytes | None:
+        return None
+
     def close(self) -> None:
         pass

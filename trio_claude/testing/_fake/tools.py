@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import trio
@@ -18,11 +18,10 @@ class Stopped(Exception):
 
 
 class Tools:
-    def __init__(self, wire: Wire, argv: Sequence[str], outputs: Mapping[str, str]) -> None:
+    def __init__(self, wire: Wire, flags: Mapping[str, str], outputs: Mapping[str, str]) -> None:
         self.handshake: Json = {}
         self._wire = wire
         self._outputs = outputs
-        flags = dict(word.partition("=")[::2] for word in argv)
         self._allowed = flags.get("--allowedTools", "").split(",")
         self._asks_host = flags.get("--permission-prompt-tool") == "stdio"
 

@@ -74,6 +74,7 @@ class FakeTurn:
         while self._engine.queued:
             self._prompts.append(self._engine.queued.popleft())
             self._engine.lifecycle(self._prompts[-1], "started")
+            self._wire.mirror("user", self._prompts[-1]["message"])
 
     @property
     def _prompt(self) -> str:

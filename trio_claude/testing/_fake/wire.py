@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import uuid
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import trio
@@ -17,8 +18,11 @@ _BUFFER_BYTES = 64 * 1024
 
 
 class Wire:
-    def __init__(self) -> None:
-        self.session_id = str(uuid.uuid4())
+    def __init__(self, flags: Mapping[str, str]) -> None:
+        resumed = "--fork-session" not in flags and Path(flags.get("--resume", "")).stem
+        self.session_id = flags.get("--session-id") or resumed or str(uuid.uuid4())
+        self._mirrors = "--session-mirror" in flags
+        self._last_entry: str | None = None
         self.dribble = Dribble(_BUFFER_BYTES)
         self.muted = False
         self._closed = False
@@ -36,6 +40,20 @@ class Wire:
 
     def emit(self, kind: str, **fields: Any) -> None:
         self.write(to_json({"type": kind, "session_id": self.session_id, **fields}) + b"\n")
+        if kind in ("user", "assistant"):
+            self.mirror(kind, fields["message"])
+
+    def mirror(self, kind: str, message: Json) -> None:
+        """Report an entry of the transcript, which the fake keeps nowhere."""
+        if self._mirrors:
+            parent, self._last_entry = self._last_entry, str(uuid.uuid4())
+            entry = {
+                "type": kind,
+                "uuid": self._last_entry,
+                "parentUuid": parent,
+                "message": message,
+            }
+            self.emit("transcript_mirror", filePath=f"/{self.session_id}.jsonl", entries=[entry])
 
     async def drain(self) -> None:
         while len(self._buffer) > _BUFFER_BYTES:

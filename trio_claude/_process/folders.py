@@ -1,0 +1,31 @@
+"""Where the CLI keeps its own files."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+KEY_LENGTH = 200
+
+
+def config_dir(env: Mapping[str, str]) -> Path:
+    home = env.get("HOME") or os.path.expanduser("~")
+    return Path(env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude"))
+
+
+def project_key(cwd: str) -> str:
+    """The folder under `projects` for a resolved `cwd`. The CLI counts in UTF-16 units."""
+    units = memoryview(cwd.encode("utf-16", "surrogatepass")[2:]).cast("H")
+    key = re.sub("[^A-Za-z0-9]", "-", "".join(map(chr, units)))
+    if len(key) <= KEY_LENGTH:
+        return key
+    number, digits = 0, ""
+    for unit in units:  # Java's hash of a string, in base 36 and without its sign
+        number = (number * 31 + unit) % 2**32
+    number = min(number, 2**32 - number)
+    while number:
+        number, digit = divmod(number, 36)
+        digits = "0123456789abcdefghijklmnopqrstuvwxyz"[digit] + digits
+    return f"{key[:KEY_LENGTH]}-{digits or 0}"

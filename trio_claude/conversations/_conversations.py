@@ -1,0 +1,133 @@
+"""`Conversations`: the same methods over the CLI's own files and over a store."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+import msgspec
+import trio
+
+from .._options import checks
+from .._options.declaring import absolute
+from .._process.folders import config_dir
+from .._protocol.errors import ConversationNotFoundError
+from .._protocol.messages import Message
+from .._protocol.stored import ConversationInfo, Store
+from ._directory import Directory
+from ._files import TRANSCRIPT, check_id, entry_line, is_transcript
+from ._shelf import Shelf
+from ._transcript import Transcript
+
+T = TypeVar("T")
+Source: TypeAlias = str | os.PathLike[str] | Store
+
+_SUBAGENT = re.compile(r"subagents/(?:.*/)?agent-(.+)\.jsonl")
+
+
+class Conversations:
+    """The conversations in a store, or in a config directory: by default, where the CLI looks.
+
+    The work is done in a thread. A cancelled call returns at once, and may still take effect. An
+    unknown id raises `ConversationNotFoundError`. In a store, changing a conversation that a
+    session is writing raises `ConversationBusyError`.
+    """
+
+    def __init__(self, source: Source | None = None) -> None:
+        self._source: Directory | Shelf
+        if isinstance(source, Store):
+            self._source = Shelf(source)
+        else:
+            config = config_dir(os.environ) if source is None else checks.path("source", source)
+            self._source = Directory(Path(absolute(config)))
+
+    async def list(
+        self, cwd: str | os.PathLike[str] | None = None, limit: int | None = None
+    ) -> Sequence[ConversationInfo]:
+        """Return the newest first: all of them, or those that began in `cwd`."""
+        if limit != 0:
+            checks.optional(checks.count)("limit", limit)
+        return await _in_thread(
+            lambda: self._source.list(
+                None if cwd is None else os.path.realpath(absolute(cwd)), limit
+            )
+        )
+
+    async def read(
+        self, id: str, *, subagent: str | None = None, whole: bool = False
+    ) -> Sequence[Message]:
+        """Return the messages that the model would see on resuming, in its order.
+
+        With `whole`, return those before each compaction too. `subagent` is from `subagents`.
+        """
+        if subagent is not None:
+            return await _in_thread(self._read_subagent, check_id(id), subagent, whole)
+        check_id(id)
+        return await _in_thread(lambda: Transcript(self._source.lines(id)).messages(whole=whole))
+
+    async def subagents(self, id: str) -> Sequence[str]:
+        """Return the ids of the conversation's subagents."""
+        names = await _in_thread(self._source.files, check_id(id))
+        return sorted(found[1] for found in map(_SUBAGENT.fullmatch, names) if found)
+
+    async def fork(self, id: str, at: str | None = None) -> str:
+        """Copy a conversation, up to the message with the uuid `at` if given. Returns its id."""
+        return await _in_thread(self._fork, check_id(id), at)
+
+    async def rename(self, id: str, title: str) -> None:
+        """Set the title."""
+        line = entry_line("custom-title", id, customTitle=checks.word("title", title))
+        await _in_thread(self._source.append, check_id(id), line)
+
+    async def tag(self, id: str, tag: str | None) -> None:
+        """Set the tag, or with `None` remove it."""
+        line = entry_line("tag", id, tag=checks.optional(checks.word)("tag", tag) or "")
+        await _in_thread(self._source.append, check_id(id), line)
+
+    async def delete(self, id: str) -> None:
+        """Remove the conversation, with its subagents and large outputs."""
+        await _in_thread(self._source.delete, check_id(id))
+
+    async def copy_to(self, id: str, other: Conversations | Source) -> None:
+        """Copy it there under the same id. Raises `FileExistsError` if that id is taken."""
+        target = other if isinstance(other, Conversations) else Conversations(other)
+        files = await _in_thread(self._source.files, check_id(id))
+        await _in_thread(target._source.create, id, files)  # noqa: SLF001 (its own class)
+
+    def _read_subagent(self, id: str, subagent: str, whole: bool) -> Sequence[Message]:
+        files = self._source.files(id)
+        for name in files:
+            if (found := _SUBAGENT.fullmatch(name)) and found[1] == subagent:
+                call = None
+                with suppress(KeyError, TypeError, msgspec.DecodeError):
+                    call = msgspec.json.decode(files[f"{name[:-6]}.meta.json"])["toolUseId"]
+                transcript = Transcript(io.BytesIO(files[name]), subagent=True)
+                return transcript.messages(whole=whole, parent=call)
+        raise ConversationNotFoundError(f"{id} has no subagent {subagent!r}. See subagents().")
+
+    def _fork(self, id: str, at: str | None) -> str:
+        files, new = dict(self._source.files(id)), str(uuid.uuid4())
+        if at is not None:
+            data = files[TRANSCRIPT]
+            entry = Transcript(io.BytesIO(data)).entries.get(at)
+            found = re.search(rb'"uuid": ?"%b"' % re.escape(at.encode()), data)
+            if not (entry and found):
+                raise ConversationNotFoundError(f"{id} has no message {at!r}. See read().")
+            kept = data[: data.find(b"\n", found.end()) + 1 or None].rstrip()
+            files[TRANSCRIPT] = kept + b"\n" + entry_line("last-prompt", id, leafUuid=at)
+        for name in filter(is_transcript, files):
+            files[name] = re.sub(
+                rb'("sessionId": ?")%b' % id.encode(), rb"\g<1>" + new.encode(), files[name]
+            )
+        self._source.create(new, files)
+        return new
+
+
+async def _in_thread(function: Callable[..., T], *args: object) -> T:
+    return await trio.to_thread.run_sync(function, *args, abandon_on_cancel=True)

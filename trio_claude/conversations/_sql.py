@@ -1,0 +1,193 @@
+"""A `Store` in SQL, for both databases. The lease's row is locked by whoever writes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from .._options import checks
+from .._protocol.control import to_json
+from .._protocol.errors import ConversationBusyError, StoreError
+from .._protocol.stored import ConversationInfo, Lease, Record
+from ._connections import connections_to
+
+SCHEMA_VERSION = 1
+
+# Text is kept as bytes, since PostgreSQL's takes no NUL.
+_SCHEMA = (
+    "CREATE TABLE trio_claude_schema (version INTEGER NOT NULL)",
+    f"INSERT INTO trio_claude_schema VALUES ({SCHEMA_VERSION})",
+    """CREATE TABLE trio_claude_conversations (
+        id TEXT PRIMARY KEY, epoch BIGINT NOT NULL, leased_until DOUBLE PRECISION,
+        length BIGINT NOT NULL DEFAULT 0,
+        cwd {bytes}, updated_at DOUBLE PRECISION, info {bytes})""",
+    "CREATE INDEX trio_claude_newest ON trio_claude_conversations (updated_at)",
+    """CREATE TABLE trio_claude_records (
+        id TEXT NOT NULL, position BIGINT NOT NULL, name TEXT NOT NULL, data {bytes} NOT NULL,
+        PRIMARY KEY (id, position))""",
+)
+
+_Run = Callable[..., Any]
+_decode_info = msgspec.json.Decoder(ConversationInfo).decode
+
+
+class SQLStore(ABC):
+    # What differs between the databases. Time is the database's, so hosts' clocks do not matter.
+    _words: dict[str, str]
+    _placeholder: str
+
+    def __init__(self, address: str, lease_seconds: float) -> None:
+        self.lease_seconds = checks.amount("lease_seconds", lease_seconds)
+        self._address = address
+
+    @abstractmethod
+    def _open(self) -> Any:
+        """A connection that commits each statement, unless told to begin a transaction."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(self._address)
+
+    def acquire(self, id: str) -> Lease:
+        """Grant a lease, or raise `ConversationBusyError`."""
+        with self._connected() as run:
+            rows = run(
+                """INSERT INTO trio_claude_conversations AS c (id, epoch, leased_until)
+                VALUES (?, 1, {now} + ?) ON CONFLICT (id) DO UPDATE
+                SET epoch = c.epoch + 1, leased_until = excluded.leased_until
+                WHERE c.leased_until IS NULL OR c.leased_until < {now}
+                RETURNING epoch, length, info""",
+                (id, self.lease_seconds),
+            ).fetchall()
+            for epoch, length, info in rows:
+                connections_to(self._address).leases.add((id, epoch))
+                return Lease(id, epoch, length, info and _decode_info(info))
+        raise ConversationBusyError(
+            f"Another session is writing the conversation {id}. Wait until it is closed, or if its "
+            "host has died, until its lease_seconds have run out. Or set fork_session."
+        )
+
+    def renew(self, lease: Lease) -> None:
+        """Make the lease last `lease_seconds` from now."""
+        with self._connected() as run:
+            self._hold(run, lease)
+
+    def release(self, lease: Lease) -> None:
+        """End the lease."""
+        connections_to(self._address).leases.discard((lease.id, lease.epoch))
+        with self._connected() as run:
+            run(
+                """UPDATE trio_claude_conversations SET leased_until = NULL
+                WHERE id = ? AND epoch = ?""",
+                (lease.id, lease.epoch),
+            )
+
+    def append(
+        self, lease: Lease, start: int, records: Sequence[Record], info: ConversationInfo
+    ) -> None:
+        """Commit the records that are not there yet."""
+        with self._connected() as run:
+            run("{begin}")
+            length, end = self._hold(run, lease), start + len(records)
+            if start > length:
+                raise StoreError(f"The store has lost the end of {lease.id}, from record {length}.")
+            for position, record in enumerate(records[length - start :], length):
+                row = lease.id, position, record.name, record.data
+                run("INSERT INTO trio_claude_records VALUES (?, ?, ?, ?)", row)
+            if end > length:
+                run(
+                    """UPDATE trio_claude_conversations
+                    SET length = ?, cwd = ?, updated_at = ?, info = ? WHERE id = ?""",
+                    (end, to_json(info.cwd), info.updated_at.timestamp(), to_json(info), lease.id),
+                )
+            run("COMMIT")
+
+    def load(self, id: str) -> Sequence[Record]:
+        """Return the records in order."""
+        with self._connected() as run:
+            query = "SELECT name, data FROM trio_claude_records WHERE id = ? ORDER BY position"
+            return [Record(name, data) for name, data in run(query, (id,))]
+
+    def list(self, cwd: str | None, limit: int | None) -> Sequence[ConversationInfo]:
+        """Return the conversations, newest first."""
+        with self._connected() as run:
+            rows = run(
+                """SELECT info FROM trio_claude_conversations WHERE length > 0 AND (? OR cwd = ?)
+                ORDER BY updated_at DESC LIMIT ?""",
+                (cwd is None, to_json(cwd), 2**62 if limit is None else limit),
+            )
+            return [_decode_info(info) for (info,) in rows]
+
+    def delete(self, lease: Lease) -> None:
+        """Remove the records."""
+        with self._connected() as run:
+            run("{begin}")
+            self._hold(run, lease)
+            run("DELETE FROM trio_claude_records WHERE id = ?", (lease.id,))
+            run(
+                """UPDATE trio_claude_conversations SET length = 0, cwd = NULL, info = NULL
+                WHERE id = ?""",
+                (lease.id,),
+            )
+            run("COMMIT")
+
+    def _hold(self, run: _Run, lease: Lease) -> int:
+        """Renew the lease, and return the number of records."""
+        rows = run(
+            """UPDATE trio_claude_conversations SET leased_until = {now} + ?
+            WHERE id = ? AND epoch = ? AND leased_until IS NOT NULL RETURNING length""",
+            (self.lease_seconds, lease.id, lease.epoch),
+        ).fetchall()
+        if not rows:
+            raise ConversationBusyError(
+                f"This writer has lost its lease on the conversation {lease.id}, and may add no "
+                "more. Resume it in a new session. If hosts stall, raise lease_seconds."
+            )
+        return int(rows[0][0])
+
+    @contextmanager
+    def _connected(self) -> Iterator[_Run]:
+        """After an error the connection is closed, which undoes its transaction."""
+        try:
+            with connections_to(self._address).borrow(self._connect) as connection:
+                yield self._runner(connection)
+        except (StoreError, ImportError):
+            raise
+        except Exception as error:
+            raise StoreError(f"{self!r} failed: {error}. Check that it can be reached.") from error
+
+    def _runner(self, connection: Any) -> _Run:
+        def run(sql: str, values: Sequence[object] = ()) -> Any:
+            statement = sql.format_map(self._words).replace("?", self._placeholder)
+            return connection.execute(statement, values)
+
+        return run
+
+    def _connect(self) -> Any:
+        connection = self._open()
+        try:
+            self._check_schema(self._runner(connection))
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _check_schema(self, run: _Run) -> None:
+        if not run("{schema_exists}").fetchall():
+            run("{begin}")
+            run("{lock_schema}").fetchall()
+            for statement in () if run("{schema_exists}").fetchall() else _SCHEMA:
+                run(statement)
+            run("COMMIT")
+        [(version,)] = run("SELECT version FROM trio_claude_schema").fetchall()
+        if version != SCHEMA_VERSION:
+            raise StoreError(
+                f"{self!r} has schema version {version}, and this release knows only version "
+                f"{SCHEMA_VERSION}. It was left as it is. Upgrade trio-claude."
+            )

@@ -1,0 +1,159 @@
+"""A transcript's entries to messages, in the order that the model sees them.
+
+Entries form a tree by `parentUuid`, and the conversation is one branch of it. Two things lie off
+that branch: the rest of a reply with parallel tool calls, and what a compaction preserved.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from .._protocol.blocks import ContentBlock, ToolResultBlock
+from .._protocol.frames import UNREADABLE
+from .._protocol.messages import AssistantFrame, Body, Message, UserFrame
+from .._protocol.salvage import salvage
+from .._protocol.surrogates import mend_surrogates
+from .._protocol.system import CompactBoundaryMessage
+
+_log = logging.getLogger("trio_claude")
+
+
+class _Attachment(msgspec.Struct, gc=False):
+    type: str = ""
+    prompt: str | list[ContentBlock] | None = None
+
+
+class _Entry(msgspec.Struct, rename="camel", gc=False):
+    type: str = ""
+    subtype: str | None = None
+    uuid: str | None = None
+    parent_uuid: str | None = None
+    logical_parent_uuid: str | None = None
+    leaf_uuid: str | None = None
+    session_id: str | None = None
+    is_sidechain: bool = False
+    message: Body | None = None
+    attachment: _Attachment | None = None
+    compact_metadata: dict[str, Any] | None = None
+    is_api_error_message: bool = False
+    error: str | None = None
+    line: Any = msgspec.field(default=b"", name="")
+
+
+_decode = msgspec.json.Decoder(_Entry).decode
+
+
+class Transcript:
+    def __init__(self, lines: Iterable[bytes], *, subagent: bool = False) -> None:
+        self.entries: dict[str, _Entry] = {}  # in the file's order
+        self._leaf: str | None = None
+        for entry in filter(None, map(_read, lines)):
+            if entry.uuid and (subagent or not entry.is_sidechain):
+                self.entries[entry.uuid] = entry
+                if entry.parent_uuid or entry.message or entry.compact_metadata:
+                    self._leaf = entry.uuid  # a killed CLI has not named it
+            elif entry.type == "last-prompt" and entry.leaf_uuid in self.entries:
+                self._leaf = entry.leaf_uuid
+
+    def messages(self, *, whole: bool = False, parent: str | None = None) -> list[Message]:
+        branch = self._branch(self._leaf)
+        if whole:
+            while branch and (before := self._branch(branch[0].logical_parent_uuid, branch)):
+                branch = before + branch
+        elif branch and branch[0].compact_metadata:
+            branch = self._with_preserved(branch, branch[0].compact_metadata)
+        return [m for entry in self._regrouped(branch) if (m := _message(entry, parent))]
+
+    def _branch(self, uuid: str | None, known: Iterable[_Entry] = ()) -> list[_Entry]:
+        branch, seen = [], {entry.uuid for entry in known}
+        while uuid in self.entries and uuid not in seen:
+            seen.add(uuid)
+            branch.append(entry := self.entries[uuid])
+            uuid = entry.parent_uuid
+            if uuid and uuid not in self.entries and entry.uuid != next(iter(self.entries)):
+                uuid = self._before(entry)
+        return branch[::-1]
+
+    def _before(self, entry: _Entry) -> str:
+        """Its parent's line is damaged. The history before that is still the conversation."""
+        _log.warning("A transcript lacks the entry before %s, so a message is missing.", entry.uuid)
+        order = list(self.entries)
+        return order[order.index(str(entry.uuid)) - 1]
+
+    def _with_preserved(self, branch: list[_Entry], metadata: dict[str, Any]) -> list[_Entry]:
+        match metadata:
+            case {"preservedMessages": {"anchorUuid": anchor, "uuids": list(uuids)}}:
+                kept = [self.entries[uuid] for uuid in map(str, uuids) if uuid in self.entries]
+            case {"preservedSegment": {"anchorUuid": anchor, "headUuid": head, "tailUuid": tail}}:
+                kept = self._branch(str(tail))
+                kept = kept[next((n for n, e in enumerate(kept) if e.uuid == head), len(kept)) :]
+            case _:
+                return branch
+        after = next((n + 1 for n, entry in enumerate(branch) if entry.uuid == anchor), 1)
+        return [*branch[:after], *kept, *branch[after:]]
+
+    def _regrouped(self, branch: list[_Entry]) -> Iterable[_Entry]:
+        """Put each reply's blocks together, and the results of its calls after them."""
+        replies: dict[str, list[_Entry]] = defaultdict(list)
+        results: dict[str, list[_Entry]] = defaultdict(list)
+        reply_of: dict[str | None, str] = {}  # by the uuid of a block, or of a result
+        for entry in self.entries.values():
+            if entry.type == "assistant" and entry.message and entry.message.id:
+                replies[reply_of.setdefault(entry.uuid, entry.message.id)].append(entry)
+            elif _is_result(entry) and (reply := reply_of.get(entry.parent_uuid)):
+                results[reply_of.setdefault(entry.uuid, reply)].append(entry)
+        ordered: dict[str | None, _Entry] = {}
+        for entry in branch:
+            reply = reply_of.get(entry.uuid, "") if entry.type == "assistant" else ""
+            for each in (*replies.pop(reply, [entry]), *results.pop(reply, ())):
+                ordered.setdefault(each.uuid, each)
+        return ordered.values()
+
+
+def _read(line: bytes) -> _Entry | None:
+    entry: _Entry
+    try:
+        entry = _decode(line)
+    except UNREADABLE:
+        line = mend_surrogates(line.removeprefix(b"\xef\xbb\xbf"))
+        try:
+            entry = salvage(msgspec.json.decode(line), _Entry)
+        except UNREADABLE:  # blank, or torn by a crash
+            return None
+    if entry.attachment and entry.attachment.type != "queued_command":
+        entry.attachment = None
+    entry.line = line if entry.message or entry.attachment or entry.compact_metadata else b""
+    return entry
+
+
+def _is_result(entry: _Entry) -> bool:
+    content = entry.message.content if entry.type == "user" and entry.message else ""
+    return any(type(block) is ToolResultBlock for block in content[:1])
+
+
+def _message(entry: _Entry, parent: str | None) -> Message | None:
+    about = parent, entry.session_id, entry.uuid
+    message: Message
+    if entry.type == "assistant" and entry.message:
+        error = (entry.error or "unknown") if entry.is_api_error_message else None
+        message = AssistantFrame(entry.message, *about, error).flatten()
+    elif entry.type == "user" and entry.message:
+        message = UserFrame(entry.message, *about).flatten()
+    elif entry.attachment and entry.attachment.prompt:  # a prompt that was folded into a turn
+        message = UserFrame(Body(entry.attachment.prompt), *about).flatten()
+    elif entry.subtype == "compact_boundary":
+        message = CompactBoundaryMessage(
+            session_id=entry.session_id,
+            uuid=entry.uuid,
+            compact_metadata=entry.compact_metadata or {},
+        )
+    else:
+        return None
+    force_setattr(message, "_line", entry.line or message.raw)
+    return message
