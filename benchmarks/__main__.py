@@ -25,11 +25,23 @@ from .corpora import corpora
 from .decoding import decoding
 from .earlier import against
 from .growth import damage, growth
+from .launching import launching
 from .measure import Row, table
 
 Job = Callable[[], Awaitable[Row | list[Row]]]
 
-GROUPS = ("decode", "pipe", "paced", "fleet", "views", "growth", "start", "cancel", "stores")
+GROUPS = (
+    "decode",
+    "pipe",
+    "paced",
+    "fleet",
+    "views",
+    "growth",
+    "start",
+    "cancel",
+    "stores",
+    "launch",
+)
 
 
 async def _jobs(groups: list[str]) -> list[Job]:
@@ -51,6 +63,7 @@ async def _jobs(groups: list[str]) -> list[Job]:
             partial(starting.fake_sessions, 15),
         ],
         "stores": [partial(conversations.reading, 5), partial(conversations.saving, 61)],
+        "launch": [partial(launching, files["deltas"], 21)],
         "cancel": [partial(cancelling, 3)],
     }
     return [job for group in groups for job in jobs[group]]

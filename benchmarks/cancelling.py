@@ -13,6 +13,7 @@ from functools import partial
 import trio
 
 from trio_claude._process.keeper import processes
+from trio_claude.launchers import SSH
 from trio_claude.testing import Delay, Reply, Text, ToolCall, open_scripted_model
 
 from .clients import CLIENTS, delta_text
@@ -31,10 +32,14 @@ _BUSY: dict[str, Reply] = {
 }
 
 
-async def _cancel(side: str, state: str, survivors: list[int]) -> float:
+async def cancel_when_busy(
+    side: str, state: str, survivors: list[int], launcher: SSH | None = None
+) -> float:
     async with open_scripted_model([_DAEMONS, _BUSY[state]]) as model:
         # IS_SANDBOX lets root use that mode.
-        options = model.options(permission_mode="bypassPermissions", env={"IS_SANDBOX": "1"})
+        options = model.options(
+            permission_mode="bypassPermissions", env={"IS_SANDBOX": "1"}, launcher=launcher
+        )
         busy = model.cwd / "busy"
 
         def watch(message: object) -> None:
@@ -67,7 +72,7 @@ async def cancelling(rounds: int) -> list[Row]:
     rows = []
     survivors: dict[str, list[int]] = {side: [] for side in CLIENTS}
     for state in _BUSY:
-        sides = {side: partial(_cancel, side, state, survivors[side]) for side in CLIENTS}
+        sides = {side: partial(cancel_when_busy, side, state, survivors[side]) for side in CLIENTS}
         samples = await interleave(sides, rounds)
         rows += [
             ratio(f"Cancel to reaped, {state}", samples, at_least=25),

@@ -21,6 +21,7 @@ MODULES = {
     "trio_claude.events": "events/__init__.py",
     "trio_claude.agent": "agent.py",
     "trio_claude.conversations": "conversations/__init__.py",
+    "trio_claude.launchers": "launchers/__init__.py",
     "trio_claude.testing": "testing/__init__.py",
 }
 

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.support import find_program
 
@@ -34,7 +35,17 @@ class Postgres:
         if os.geteuid() == 0:  # which it refuses to run as
             self._how["user"] = pwd.getpwnam("nobody").pw_uid
             os.chown(folder, self._how["user"], -1)
-        setup = [find_program("initdb"), "--no-sync", "-A", "trust", "-U", "tests", "-D", folder]
+        setup = [
+            find_program("initdb"),
+            "--no-sync",
+            "--no-locale",
+            "-A",
+            "trust",
+            "-U",
+            "tests",
+            "-D",
+            folder,
+        ]
         subprocess.run(setup, check=True, **self._how)
 
     def start(self):
@@ -57,3 +68,41 @@ def postgres():
             yield server
         finally:
             server.stop()
+
+
+@contextmanager
+def sshd():
+    """Yields the arguments for `SSH`. Each login prints a banner, as a noisy shell profile does."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, port = Path(name), free_port()
+        for key in ("host", "user"):
+            make = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key]
+            subprocess.run(make, check=True)
+        (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+        (folder / "config").write_text(
+            f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nPidFile none\n"
+            f"AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nUsePAM no\nPermitUserRC no\n"
+            f"AuthenticationMethods publickey\nSetEnv HOME={folder} FAR_SIDE=yes\n"
+            'ForceCommand echo Welcome; eval "$SSH_ORIGINAL_COMMAND"\n'
+        )
+        if os.geteuid() == 0:
+            os.makedirs("/run/sshd", exist_ok=True)
+        command = [find_program("sshd"), "-D", "-e", "-f", folder / "config"]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+            try:
+                wait_for(lambda: listens(port), process)
+                options = {
+                    "UserKnownHostsFile": folder / "known",
+                    "IdentityFile": folder / "user",
+                    "IdentitiesOnly": "yes",
+                    "IdentityAgent": "none",
+                    "Port": port,
+                }
+                yield "127.0.0.1", ["-F", "none", *(f"-o{k}={v}" for k, v in options.items())]
+            finally:
+                process.terminate()
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

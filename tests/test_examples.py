@@ -17,6 +17,7 @@ from tests.support import (
     bash,
     environment_for,
     exists,
+    needs,
     plan_file,
     python,
     question,
@@ -86,6 +87,17 @@ async def test_review_bot():
     assert "prose.py: not reviewed: The turn gave no structured output" in out
     # The timed-out file's first reply is in it; how much of its second depends on the CLI.
     assert answered - 0.05 <= float(total.partition("$")[2]) / one_reply < answered + 0.9
+
+
+@needs("bwrap")
+async def test_review_bot_in_a_sandbox(model, tmp_path):
+    (tmp_path / "secret").write_text("hunter2")
+    (model.cwd / "a.py").symlink_to(tmp_path / "secret")
+    finding = StructuredOutput([{"line": 1, "problem": "A dangling link."}])
+    model.add(ToolCall("Read", {"file_path": f"{model.cwd}/a.py"}), finding)
+    _, out, err = await run_python(model, EXAMPLES / "review_bot.py", "--sandbox", "a.py")
+    assert out.startswith("a.py:1: A dangling link."), err
+    assert "hunter2" not in str(model.requests[-1].body)
 
 
 @asynccontextmanager

@@ -16,7 +16,7 @@ MODULES = [
     "trio_claude",
     *(
         f"trio_claude.{m}"
-        for m in ("agent", "conversations", "events", "testing", "testing.fixtures")
+        for m in ("agent", "conversations", "events", "launchers", "testing", "testing.fixtures")
     ),
 ]
 HANDED_OUT = {"Session", "Turn", "SharedTurn", "Pool", "ScriptedModel", "CodingAgent"}

@@ -1,4 +1,7 @@
-"""Review files, a few at a time: python review_bot.py FILE..."""
+"""Review files, a few at a time: python review_bot.py [--sandbox] FILE...
+
+For a checkout that you do not trust, --sandbox changes one option: the launcher.
+"""
 
 import sys
 
@@ -6,6 +9,7 @@ import msgspec
 import trio
 
 from trio_claude import Deny, Options, PermissionRequest, TurnFailedError, open_session
+from trio_claude.launchers import Bubblewrap
 
 
 class Finding(msgspec.Struct):
@@ -22,7 +26,15 @@ async def read_only(request: PermissionRequest) -> Deny:
     return Deny(f"A review changes nothing, so {request.tool_name} is not available.")
 
 
-OPTIONS = Options(python_tools=[house_rules], can_use_tool=read_only, output_type=list[Finding])
+OPTIONS = Options(
+    python_tools=[house_rules],
+    can_use_tool=read_only,
+    output_type=list[Finding],
+    # The checkout's own settings could run commands.
+    setting_sources=["user"],
+    strict_mcp_config=True,
+    launcher=Bubblewrap() if "--sandbox" in sys.argv else None,
+)
 
 
 async def review(path: str, slots: trio.Semaphore, seconds: float, costs: list[float]) -> None:
@@ -46,4 +58,4 @@ async def main(paths: list[str], at_once: int = 3, seconds: float = 120) -> None
 
 
 if __name__ == "__main__":
-    trio.run(main, sys.argv[1:])
+    trio.run(main, [arg for arg in sys.argv[1:] if arg != "--sandbox"])

@@ -82,6 +82,7 @@ async def test_changing_copying_and_deleting(model, tmp_path, in_store):
     call = (await copy.read(id))[1].content[0]
     inner = await copy.read(id, subagent=agent)
     assert (inner[-1].text, inner[-1].parent_tool_use_id) == ("Inner done.", call.id)
+    assert (await copy.read(id, raw=True))[2].tool_use_result["agentId"] == agent
     forked = await copy.fork(id)
     await copy.rename(forked, 'A "title"')
     await copy.tag(forked, "red")

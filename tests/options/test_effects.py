@@ -24,6 +24,7 @@ from tests.support import (
     write,
 )
 from trio_claude.conversations import SQLiteStore
+from trio_claude.launchers import Remote
 from trio_claude.testing import ControlReply, FakeCLI, HttpError, StructuredOutput, ToolCall
 
 SHOWN = set()
@@ -530,3 +531,9 @@ async def test_a_store(model, tmp_path):
     id = (await tc.ask("kumquat", model.options(store=store))).session_id
     await tc.ask("Back.", model.options(store=store, resume=id, env={"HOME": str(tmp_path)}))
     assert "kumquat" in str(model.requests[1].body)
+
+
+@shows("launcher")
+async def test_a_launcher(model):
+    launcher = Remote(["env", "THERE=yes"], sys.executable)
+    assert await printed(model, "echo $THERE", launcher=launcher, inherit_env=True) == "yes"

@@ -17,9 +17,9 @@ def bare_machine(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     places = {
         place.replace("/", f"{tmp_path}/", place[0] == "/"): source
-        for place, source in discovery._USUAL_PLACES.items()
+        for place, source in discovery.USUAL_PLACES.items()
     }
-    monkeypatch.setattr(discovery, "_USUAL_PLACES", places)
+    monkeypatch.setattr(discovery, "USUAL_PLACES", places)
     return tmp_path
 
 

@@ -89,6 +89,10 @@ def argument(name: str, value: Any) -> str:
     raise OptionsError(f"{name} holds a NUL or a lone surrogate, which no process can be given.")
 
 
+def argument_or_path(name: str, value: Any) -> str:
+    return argument(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
 def word(name: str, value: Any) -> str:
     return argument(name, value) if text(name, value).strip() else refuse(name, "some text", value)
 

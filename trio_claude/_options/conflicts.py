@@ -8,6 +8,7 @@ from typing import Any
 from .._callbacks.guards import takes_requests
 from .._errors import OptionsError
 from .._protocol.mcp import PYTHON_SERVER
+from .launching import is_far
 
 
 def has_history(options: Any) -> bool:
@@ -21,6 +22,10 @@ def refuse_conflicts(options: Any) -> None:
 
 
 _CONFLICTS: list[tuple[Callable[[Any], object], str]] = [
+    (
+        lambda o: is_far(o.launcher) and isinstance(o.settings, str) and o.sandbox,
+        "sandbox cannot be merged into a settings file on another machine. Give it as a dict.",
+    ),
     (
         lambda o: o.store is not None and not o.persist_session,
         "A store is fed from what the CLI saves. Leave persist_session on.",

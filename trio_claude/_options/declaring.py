@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .._errors import OptionsError
 from .checks import Check, FrozenMap
+from .launching import is_far
 
 NOTHING = FrozenMap({})
 
@@ -61,8 +62,10 @@ def absolute(path: Any) -> str:
         ) from error
 
 
-def existing(name: str, paths: Iterable[Any]) -> list[str]:
-    found = [absolute(path) for path in paths]
+def existing(options: Any, name: str) -> list[str]:
+    if is_far(options.launcher):
+        return list(getattr(options, name))
+    found = [absolute(path) for path in getattr(options, name)]
     for missing in (path for path in found if not os.path.exists(path)):
         raise OptionsError(f"{name} holds {missing}, which does not exist. The CLI would skip it.")
     return found

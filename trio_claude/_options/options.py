@@ -22,6 +22,7 @@ from . import values as v
 from .agents import AgentDefinition, Effort, agent_config
 from .conflicts import refuse_conflicts
 from .declaring import NOTHING, declarations, existing, joined, option
+from .launching import Launcher
 from .servers import McpServer
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -39,6 +40,7 @@ class Options:
     """
 
     # The process
+    launcher: Launcher | None = option(None, c.instance(Launcher, "one of trio_claude.launchers"))
     cli_path: StrPath | None = option(None, c.path)
     cwd: StrPath | None = option(None, c.path)
     env: Mapping[str, str | None] = option(NOTHING, c.environment(c.optional(c.argument)))
@@ -143,10 +145,10 @@ class Options:
     )
     sandbox: Mapping[str, Any] | None = option(None, v.sandbox)
     add_dirs: Sequence[StrPath] = option(
-        (), c.list_of(c.path), flag="add-dir", spell=lambda o: existing("add_dirs", o.add_dirs)
+        (), c.list_of(c.path), flag="add-dir", spell=lambda o: existing(o, "add_dirs")
     )
     plugins: Sequence[StrPath] = option(
-        (), c.list_of(c.path), flag="plugin-dir", spell=lambda o: existing("plugins", o.plugins)
+        (), c.list_of(c.path), flag="plugin-dir", spell=lambda o: existing(o, "plugins")
     )
     skills: Sequence[str] | Literal["all"] | None = option(
         None, v.skills, handshake="skills", spell=lambda o: None if o.skills == "all" else o.skills

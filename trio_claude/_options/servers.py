@@ -44,7 +44,7 @@ class McpStdioServer(msgspec.Struct, frozen=True, tag="stdio"):
             self,
             {
                 "command": checks.path,
-                "args": checks.list_of(_argument),
+                "args": checks.list_of(checks.argument_or_path),
                 "env": checks.environment(checks.argument),
                 **_COMMON,
             },
@@ -96,10 +96,6 @@ def server_config(server: ExternalServer) -> dict[str, Any]:
     config["alwaysLoad"] = config.pop("always_load") or None
     config["timeout"] = server.timeout and round(server.timeout * 1000)
     return present(config)
-
-
-def _argument(name: str, value: Any) -> str:
-    return checks.argument(name, os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
 def _url(name: str, value: Any) -> str:

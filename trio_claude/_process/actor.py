@@ -19,7 +19,7 @@ from .._protocol.frames import Frame
 from .._protocol.state import End
 from .child import Child
 from .outbox import Outbox
-from .process import Exit
+from .reports import Exit
 from .stderr import StderrLog
 from .trace import log, received
 

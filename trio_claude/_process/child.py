@@ -6,10 +6,12 @@ import os
 from typing import Protocol
 
 from .._errors import ClaudeError
+from .._options.launching import spawn_through
 from .._options.options import Options, stand_in
 from .discovery import find_cli
 from .launch import Launch
-from .process import Exit, KeptProcess
+from .process import KeptProcess
+from .reports import Exit
 
 POSIX = os.name == "posix"
 
@@ -55,4 +57,7 @@ def spawn(options: Options, launch: Launch) -> Child:
         raise ClaudeError(
             "trio-claude cannot guarantee cleanup on Windows, so it does not run there. Use WSL."
         )
+    if options.launcher:
+        launched: Child = spawn_through(options.launcher, options, launch)
+        return launched
     return KeptProcess(find_cli(options).path, launch)

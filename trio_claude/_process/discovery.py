@@ -21,7 +21,7 @@ HOW_TO_INSTALL = (
     f"or give its path in Options.cli_path or {PATH_VARIABLE}."
 )
 
-_USUAL_PLACES = {
+USUAL_PLACES = {
     "~/.local/bin/claude": "the native installer",
     "~/.claude/local/claude": "a local npm install",
     "~/.npm-global/bin/claude": "a global npm install",
@@ -88,7 +88,7 @@ def _candidates(search_path: str) -> Iterator[Found]:
     # An empty or relative entry would let the current directory supply the CLI.
     for directory in filter(os.path.isabs, search_path.split(os.pathsep)):
         yield Found(os.path.join(directory, "claude"), "PATH")
-    for place, source in _USUAL_PLACES.items():
+    for place, source in USUAL_PLACES.items():
         yield Found(os.path.expanduser(place), source)
     if bundled := bundled_cli():
         yield Found(bundled, "the claude-agent-sdk wheel")

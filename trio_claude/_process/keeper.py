@@ -1,6 +1,7 @@
 """The keeper: a small process between the host and the CLI, which outlives both just long enough.
 
 It runs alone in a bare interpreter (`python -I -S`), so it imports little, and nothing of ours.
+A launcher sends it to other machines, so it also keeps to Python 3.8.
 It inherits the lifeline, a socket. The host sends one marshalled job on that and then only closes
 it, by choice or by dying. The keeper answers with lines:
 
@@ -58,7 +59,9 @@ class Keeper:
         except OSError:  # the host is dead
             pass
 
-    def start(self, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, linux: bool) -> None:
+    def start(
+        self, argv: "list[bytes]", env: "dict[bytes, bytes]", cwd: bytes, linux: bool
+    ) -> None:
         """Return once the CLI's exec is complete: a signal sent before that would be lost."""
         if linux:
             prctl(PR_SET_CHILD_SUBREAPER, 1)
@@ -142,9 +145,10 @@ class Keeper:
                 # A group's id stays reserved while it has members, such as MCP servers.
                 send(-pid, signal.SIGKILL)
                 self.cli = 0
-                self.report("exit", os.waitstatus_to_exitcode(status), int(not self.stopping))
+                code = os.WEXITSTATUS(status) if os.WIFEXITED(status) else -os.WTERMSIG(status)
+                self.report("exit", code, int(not self.stopping))
 
-    def sleep(self, seconds: float) -> list[int]:
+    def sleep(self, seconds: float) -> "list[int]":
         """Wait until a signal comes or a watched descriptor is ready. Returns those that are."""
         ready = [fd for fd, _ in self.events.poll(max(seconds, 0) * 1000)]
         if self.wakeups in ready:
@@ -166,7 +170,7 @@ def send(pid: int, number: int) -> bool:
     return True
 
 
-def children(parent: int) -> set[int]:
+def children(parent: int) -> "set[int]":
     """The children of a single-threaded process. Empty where there is no /proc."""
     try:
         with open(f"/proc/{parent}/task/{parent}/children", "rb") as file:
@@ -175,7 +179,7 @@ def children(parent: int) -> set[int]:
         return {pid for pid, (_, its_parent) in processes().items() if its_parent == parent}
 
 
-def processes() -> dict[int, tuple[bytes, int]]:
+def processes() -> "dict[int, tuple[bytes, int]]":
     """Each process's state and parent, by pid."""
     table = {}
     for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
@@ -211,9 +215,21 @@ def main(descriptor: str) -> None:
     os.set_inheritable(lifeline, False)
     try:
         with open(lifeline, "rb", closefd=False) as file:
-            argv, env, cwd, private_dir, files, linux = marshal.load(file)
+            job = marshal.load(file)
     except (EOFError, OSError):  # the host gave up before sending all of the job
         return
+    keep(lifeline, *job)
+
+
+def keep(
+    lifeline: int,
+    argv: "list[bytes]",
+    env: "dict[bytes, bytes]",
+    cwd: bytes,
+    private_dir: str,
+    files: "dict[str, bytes]",
+    linux: bool,
+) -> None:
     keeper = Keeper(lifeline)
     try:
         if files:

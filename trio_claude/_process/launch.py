@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import OptionsError
 from .._options.declaring import absolute
+from .._options.launching import is_far
 from .._options.options import Options, spelt
 from .._options.servers import ExternalServer, server_config
 from .._protocol.base import present
@@ -32,26 +33,26 @@ class Launch:
     private_dir: str
     files: dict[str, bytes] = field(repr=False)
     settings_file: str | None = None
+    unset: Sequence[str] = ()  # to take out of another machine's own environment
 
 
 def prepare(options: Options) -> Launch:
-    cwd = absolute(options.cwd or ".")
-    if not os.path.isdir(cwd):
-        problem = "is not a directory" if os.path.exists(cwd) else "does not exist"
-        raise OptionsError(f"cwd {cwd} {problem}. Create it, or choose another directory.")
-    private_dir = os.path.join(tempfile.gettempdir(), f"trio-claude-{os.urandom(12).hex()}")
+    far = is_far(options.launcher)
+    cwd = str(options.cwd or "") if far else _local_cwd(options)
+    # In a sandbox too, /tmp is where a private folder can be made.
+    temporary = "/tmp" if options.launcher else tempfile.gettempdir()
+    private_dir = os.path.join(temporary, f"trio-claude-{os.urandom(12).hex()}")
     chosen = _chosen_variables(options)
-    inherited = os.environ if options.inherit_env else {}
-    env = present(
-        {**inherited, **({"PWD": cwd} if options.cwd else {}), **_switches(options), **chosen}
-    )
+    own_cwd = {"PWD": cwd} if options.cwd and not far else {}
+    variables = {**_inherited(options), **own_cwd, **_switches(options), **chosen}
+    env = present(variables)
     # What may hold secrets goes in a file, since any user can read a process's arguments.
     documents = present(
         {"mcp-config": _mcp_config(options), "settings": settings_for(options, chosen, env, cwd)}
     )
     flags = spelt(options, "flag")
     if isinstance(options.settings, str):
-        flags["settings"] = absolute(options.settings)
+        flags["settings"] = options.settings if far else absolute(options.settings)
     flags |= {flag: os.path.join(private_dir, f"{flag}.json") for flag in documents}
     extra = {flag: True if value is None else value for flag, value in options.extra_args.items()}
     return Launch(
@@ -61,7 +62,27 @@ def prepare(options: Options) -> Launch:
         private_dir=private_dir,
         files={f"{flag}.json": to_json(content) for flag, content in documents.items()},
         settings_file=flags.get("settings"),
+        unset=[name for name in variables if name not in env],
     )
+
+
+def _local_cwd(options: Options) -> str:
+    cwd = absolute(options.cwd or ".")
+    if not os.path.isdir(cwd):
+        problem = "is not a directory" if os.path.exists(cwd) else "does not exist"
+        raise OptionsError(f"cwd {cwd} {problem}. Create it, or choose another directory.")
+    return cwd
+
+
+def _inherited(options: Options) -> Mapping[str, str]:
+    if not options.inherit_env:
+        return {}
+    if options.launcher is None:
+        return os.environ
+    own = {n: v for n, v in os.environ.items() if n.startswith(("ANTHROPIC_", "CLAUDE_"))}
+    if is_far(options.launcher):
+        own.pop("CLAUDE_CONFIG_DIR", None)  # a path on this machine
+    return own
 
 
 def _spell(flags: Mapping[str, object]) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import logging
 import marshal
 import os
@@ -11,17 +10,17 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
 
 import trio
 
-from .._errors import ClaudeError, CLINotFoundError, OptionsError, ProcessError
+from .._errors import ProcessError
 from .._groups import lone_error
 from .._waiting import set_within
 from . import keeper
-from .discovery import HOW_TO_INSTALL, check_interpreter
+from .discovery import check_interpreter
 from .launch import Launch
 from .pipes import PipeReader
+from .reports import Exit, Reports
 
 # Only Linux has subreapers.
 SUBREAPER = sys.platform == "linux"
@@ -35,27 +34,16 @@ _KEEPER_LIMIT = 3.8
 _log = logging.getLogger("trio_claude")
 
 
-class Exit(NamedTuple):
-    """How the CLI ended. The code is negative for a signal, and `None` if it is not known."""
-
-    code: int | None
-    # Whether it had already ended when `stop` reached it.
-    unprompted: bool
-
-
 class KeptProcess:
     """Implements `Child`. The CLI itself starts once `supervise` has given the keeper its job."""
 
     @trio.lowlevel.enable_ki_protection
     def __init__(self, cli: str, launch: Launch) -> None:
         check_interpreter(cli, launch.env)
-        self.pid: int | None = None
         self._cli = cli
         self._launch = launch
-        self._exit = Exit(None, unprompted=True)
-        self._failure: ClaudeError | None = None
+        self._reports = Reports(cli, launch)
         self._stopped = trio.Event()
-        self._running = trio.Event()
         # Nothing here is a checkpoint, so there is no half-started state to be cancelled in.
         with ExitStack() as ours, ExitStack() as theirs:
             try:
@@ -89,9 +77,13 @@ class KeptProcess:
         self.read_stdout = self._stdout.read
         self.read_stderr = self._stderr.read
 
+    @property
+    def pid(self) -> int | None:
+        return self._reports.pid
+
     async def write(self, data: bytes) -> None:
         if self.pid is None:  # so that whoever gets a reply can rely on `pid`
-            await self._running.wait()
+            await self._reports.running.wait()
         await self._stdin.send_all(data)
 
     async def supervise(self) -> Exit:
@@ -110,9 +102,7 @@ class KeptProcess:
             shutil.rmtree(self._launch.private_dir, ignore_errors=True)  # if it was killed
         self._stdout.finish()
         self._stderr.finish()
-        if self._failure:
-            raise self._failure
-        return self._exit
+        return self._reports.outcome()
 
     @trio.lowlevel.enable_ki_protection
     async def _hear_reports(self, gone: trio.Event) -> None:
@@ -124,7 +114,7 @@ class KeptProcess:
             async for data in lifeline:
                 *lines, reports = (reports + data).split(b"\n")
                 for line in lines:
-                    self._note(line.decode().split())
+                    self._reports.note(line)
         gone.set()
         self._stopped.set()
 
@@ -149,35 +139,6 @@ class KeptProcess:
         env = {os.fsencode(key): os.fsencode(value) for key, value in launch.env.items()}
         cwd = os.fsencode(launch.cwd or "")
         return marshal.dumps((argv, env, cwd, launch.private_dir, launch.files, SUBREAPER))
-
-    def _note(self, report: list[str]) -> None:
-        match report:
-            case ["pid", pid]:
-                self.pid = int(pid)
-                self._running.set()
-                _log.debug("Started %s as pid %s", self._cli, pid)
-            case ["exit", code, early]:
-                self._exit = Exit(int(code), unprompted=early == "1")
-            case ["failed", number, step]:
-                self._failure = self._explain(int(number), step)
-            case ["survivors"]:
-                _log.warning("CLI %s left processes that could not be killed.", self.pid)
-
-    def _explain(self, number: int, step: str) -> ClaudeError:
-        why = os.strerror(number)
-        if step == "cwd":
-            return OptionsError(f"Cannot enter cwd {self._launch.cwd}: {why}. Choose another.")
-        if number == errno.E2BIG:
-            return OptionsError(f"Cannot start the CLI: {why}. Shorten extra_args or env.")
-        if step == "exec":
-            return CLINotFoundError(
-                f"The CLI at {self._cli} cannot be run: {why}. It may be damaged, built for "
-                f"another system, or a script whose interpreter is missing. {HOW_TO_INSTALL}"
-            )
-        return ProcessError(
-            f"Could not prepare the CLI's process or {self._launch.private_dir}: {why}. "
-            "Check TMPDIR, and the limit on processes."
-        )
 
 
 def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:

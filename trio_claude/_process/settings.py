@@ -10,6 +10,7 @@ from typing import Any
 
 from .._errors import OptionsError
 from .._options.declaring import absolute
+from .._options.launching import is_far
 from .._options.options import Options
 from .._options.settings_keys import refuse_misspelt
 from .folders import config_dir
@@ -19,13 +20,16 @@ def settings_for(
     options: Options, chosen: Mapping[str, str | None], env: Mapping[str, str], cwd: str
 ) -> dict[str, Any] | None:
     """`None` if there are none, or if the user's file can be passed as it is."""
+    far = is_far(options.launcher)  # its files cannot be read, so the handshake checks `env`
+    if far and isinstance(options.settings, str):
+        return None
     given = _given(options)
     settings = _merged(given, {} if options.sandbox is None else {"sandbox": dict(options.sandbox)})
     if isinstance(sandbox := settings.get("sandbox"), dict) and sandbox.get("enabled"):
         # Otherwise, without bubblewrap, Bash runs as if there were no sandbox.
         settings["sandbox"] = {"failIfUnavailable": True, **sandbox}
     # A settings file's `env` beats the environment, and this file's beats the others'.
-    for other in (given, *_files_of_the_cli(env, cwd)):
+    for other in (given, *(() if far else _files_of_the_cli(env, cwd))):
         if isinstance(theirs := other.get("env"), dict):
             ours = {n: v for n, v in chosen.items() if v is not None and theirs.get(n, v) != v}
             settings = _merged(settings, {"env": ours} if ours else {})

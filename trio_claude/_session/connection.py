@@ -13,7 +13,7 @@ from .._options.options import Options
 from .._process.actor import Actor
 from .._process.child import spawn
 from .._process.launch import STATE_EVENTS, Launch
-from .._process.process import Exit
+from .._process.reports import Exit
 from .._protocol.replies import ServerInfo
 from .._protocol.result import ResultMessage
 from .._protocol.state import End, State

@@ -11,6 +11,7 @@ from .._process.version import ask_version, check_version
 from .._protocol import requests
 from .._protocol.replies import ServerInfo, Setup
 from .._protocol.salvage import salvage
+from .._protocol.state import End
 from .connection import Connection
 from .setup import check_setup
 
@@ -31,6 +32,8 @@ async def shake_hands(connection: Connection) -> ServerInfo:
             request, options.startup_timeout, "Options.startup_timeout"
         )
     except ProcessError as error:
+        if connection.state.end is End.BROKEN:  # there never was a CLI, and the error says why
+            raise
         if "unknown option" in error.stderr:  # perhaps one of ours, to a CLI that predates it
             check_version(await ask_version(options))
         raise ProcessError(_why_not(connection, error), error.exit_code, error.stderr) from None

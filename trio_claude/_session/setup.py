@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from os.path import realpath
+from os.path import normpath, realpath
 
 from .._errors import ControlError, OptionsError
 from .._options.conflicts import has_history
+from .._options.launching import is_far
 from .._options.options import Options
 from .._process.trace import log
 from .._protocol import requests
@@ -59,7 +60,7 @@ def _problems(
     options: Options, file: str | None, setup: Setup, report: SettingsReport
 ) -> Iterator[str]:
     # For one bad value the CLI drops a whole file, its deny rules included.
-    if faults := [f for f in report.errors if file and realpath(f.file) == realpath(file)]:
+    if faults := [f for f in report.errors if file and _same(f.file, file, options)]:
         found = "; ".join(f"{fault.path or file}: {fault.message}" for fault in faults)
         yield f"The CLI would ignore all of Options.settings. Correct this: {found}"
     for name, value in options.env.items():
@@ -81,6 +82,12 @@ def _problems(
             yield f"{model} would ignore thinking={options.thinking!r}. Choose another model."
         if options.max_thinking_tokens and adaptive:
             yield f"{model} would ignore max_thinking_tokens. Use effort, or another model."
+
+
+def _same(reported: str, given: str, options: Options) -> bool:
+    if is_far(options.launcher):  # where it may have been relative
+        return reported.endswith(normpath(given).lstrip("./"))
+    return realpath(reported) == realpath(given)
 
 
 class _TurnCheck(Observer):

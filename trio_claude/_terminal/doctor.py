@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import importlib.metadata
 import platform
+import shutil
+import tempfile
 import time
 
+from .._errors import ClaudeError
 from .._options.options import Options
 from .._process.discovery import find_cli
 from .._process.process import SUBREAPER
 from .._process.version import MINIMUM, ask_version, check_version
 from .._session.opening import open_session
+from ..launchers import Bubblewrap
 from .screen import show
 
 
@@ -36,3 +40,18 @@ async def doctor(options: Options) -> None:
         show(f"sign-in    {login} (not tried against the API)")
     else:
         show("sign-in    none found: set ANTHROPIC_API_KEY, or run the CLI once and use /login")
+    show(f"bubblewrap {await _try_bubblewrap(options)}")
+    ssh = shutil.which("ssh")
+    show(f"ssh        {ssh}, not tried on a host" if ssh else "ssh        cannot work: not on PATH")
+    show("remote     needs nothing here but its own command")
+
+
+async def _try_bubblewrap(options: Options) -> str:
+    with tempfile.TemporaryDirectory() as cwd:
+        try:
+            async with open_session(
+                options.replace(launcher=Bubblewrap(), cwd=cwd, persist_session=False)
+            ):
+                return "works"
+        except ClaudeError as error:
+            return f"cannot work: {' '.join(str(error).split())}"

@@ -60,16 +60,19 @@ class Conversations:
         )
 
     async def read(
-        self, id: str, *, subagent: str | None = None, whole: bool = False
+        self, id: str, *, subagent: str | None = None, whole: bool = False, raw: bool = False
     ) -> Sequence[Message]:
         """Return the messages that the model would see on resuming, in its order.
 
         With `whole`, return those before each compaction too. `subagent` is from `subagents`.
+        With `raw`, a message's `raw` is its whole entry, which more than doubles the memory.
         """
         if subagent is not None:
-            return await _in_thread(self._read_subagent, check_id(id), subagent, whole)
+            return await _in_thread(self._read_subagent, check_id(id), subagent, whole, raw)
         check_id(id)
-        return await _in_thread(lambda: Transcript(self._source.lines(id)).messages(whole=whole))
+        return await _in_thread(
+            lambda: Transcript(self._source.lines(id), raw=raw).messages(whole=whole)
+        )
 
     async def subagents(self, id: str) -> Sequence[str]:
         """Return the ids of the conversation's subagents."""
@@ -100,14 +103,14 @@ class Conversations:
         files = await _in_thread(self._source.files, check_id(id))
         await _in_thread(target._source.create, id, files)  # noqa: SLF001 (its own class)
 
-    def _read_subagent(self, id: str, subagent: str, whole: bool) -> Sequence[Message]:
+    def _read_subagent(self, id: str, subagent: str, whole: bool, raw: bool) -> Sequence[Message]:
         files = self._source.files(id)
         for name in files:
             if (found := _SUBAGENT.fullmatch(name)) and found[1] == subagent:
                 call = None
                 with suppress(KeyError, TypeError, msgspec.DecodeError):
                     call = msgspec.json.decode(files[f"{name[:-6]}.meta.json"])["toolUseId"]
-                transcript = Transcript(io.BytesIO(files[name]), subagent=True)
+                transcript = Transcript(io.BytesIO(files[name]), subagent=True, raw=raw)
                 return transcript.messages(whole=whole, parent=call)
         raise ConversationNotFoundError(f"{id} has no subagent {subagent!r}. See subagents().")
 

@@ -19,6 +19,7 @@ import trio
 
 from .._errors import ClaudeError, OptionsError
 from .._options.declaring import absolute
+from .._options.launching import is_far
 from .._options.options import Options
 from .._process.launch import Launch
 from .._protocol.errors import ConversationBusyError, ConversationNotFoundError, StoreError
@@ -67,7 +68,9 @@ class Mirror(Observer):
         """Fail before anything is spent."""
         id = options.resume
         if options.continue_conversation:
-            cwd = os.path.realpath(absolute(options.cwd or "."))  # noqa: ASYNC240
+            cwd = str(options.cwd or ".")
+            if not is_far(options.launcher):
+                cwd = os.path.realpath(absolute(cwd))  # noqa: ASYNC240
             newest = await call_store(partial(self._store.list, cwd, 1))
             if not newest:
                 raise ConversationNotFoundError(f"The store has no conversation from {cwd}.")

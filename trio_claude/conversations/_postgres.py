@@ -39,6 +39,7 @@ class PostgresStore(SQLStore):
             ) from error
         limits = {"connect_timeout": 10, "tcp_user_timeout": 15_000}
         settings: dict[str, Any] = limits | psycopg.conninfo.conninfo_to_dict(self._address)
+        settings["client_encoding"] = "utf8"  # or a SQL_ASCII database gives text as bytes
         connection = psycopg.connect(**settings, autocommit=True)
         # A writer that freezes in mid-commit would otherwise hold its row beyond its lease.
         connection.execute("SET idle_in_transaction_session_timeout = '15s'")

@@ -50,10 +50,14 @@ _decode = msgspec.json.Decoder(_Entry).decode
 
 
 class Transcript:
-    def __init__(self, lines: Iterable[bytes], *, subagent: bool = False) -> None:
+    def __init__(
+        self, lines: Iterable[bytes], *, subagent: bool = False, raw: bool = False
+    ) -> None:
         self.entries: dict[str, _Entry] = {}  # in the file's order
         self._leaf: str | None = None
         for entry in filter(None, map(_read, lines)):
+            if not raw:  # the line takes more memory than the message
+                entry.line = b""
             if entry.uuid and (subagent or not entry.is_sidechain):
                 self.entries[entry.uuid] = entry
                 if entry.parent_uuid or entry.message or entry.compact_metadata:
@@ -155,5 +159,6 @@ def _message(entry: _Entry, parent: str | None) -> Message | None:
         )
     else:
         return None
-    force_setattr(message, "_line", entry.line or message.raw)
+    if entry.line:
+        force_setattr(message, "_line", entry.line)
     return message

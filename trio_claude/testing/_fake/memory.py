@@ -10,7 +10,7 @@ from typing import Any
 import trio
 
 from ..._process.keeper import INTERRUPT_GRACE
-from ..._process.process import Exit
+from ..._process.reports import Exit
 from .engine import Engine, Scenario
 
 _PIPE_BYTES = 64 * 1024

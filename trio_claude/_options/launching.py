@@ -1,0 +1,25 @@
+"""What `Options.launcher` holds. `trio_claude.launchers` has the kinds."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+
+class Launcher(ABC):
+    """Where the CLI runs, if not beside this program."""
+
+    # Whether the paths in `Options` name this machine's files.
+    _shares_files: ClassVar[bool]
+
+    @abstractmethod
+    def _spawn(self, options: Any, launch: Any) -> Any:
+        """Return a `Child` for these `Options` and that `Launch`."""
+
+
+def is_far(launcher: Launcher | None) -> bool:
+    return launcher is not None and not launcher._shares_files
+
+
+def spawn_through(launcher: Launcher, options: Any, launch: Any) -> Any:
+    return launcher._spawn(options, launch)
