@@ -27,6 +27,7 @@ from .earlier import against
 from .growth import damage, growth
 from .launching import launching
 from .measure import Row, table
+from .on_asyncio import on_asyncio
 
 Job = Callable[[], Awaitable[Row | list[Row]]]
 
@@ -64,6 +65,7 @@ async def _jobs(groups: list[str]) -> list[Job]:
         ],
         "stores": [partial(conversations.reading, 5), partial(conversations.saving, 61)],
         "launch": [partial(launching, files["deltas"], 21)],
+        "aio": [partial(on_asyncio, files["deltas"], 15)],
         "cancel": [partial(cancelling, 3)],
     }
     return [job for group in groups for job in jobs[group]]

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import asyncio
 import gc
 import random
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
 import trio
 import trio.testing
 
 import trio_claude as tc
+from trio_claude import aio
 from trio_claude.testing import (
     Echo,
     FakeCLI,
@@ -98,8 +102,43 @@ def _cancelling(scale: float, seed: int) -> list[Row]:
     return rows + trio.run(_real, real, seed)
 
 
+async def _on_asyncio(goal: int, seed: int) -> list[Row]:
+    """Each turn and each session is cancelled at a random moment, a session often twice."""
+
+    async def talk(options: tc.Options) -> None:
+        async with aio.open_session(options) as session:
+            while True:
+                prompt = f"prompt-{chance.getrandbits(48)}"
+                try:
+                    async with asyncio.timeout(chance.uniform(0, 0.1)):
+                        answer = (await session.ask(prompt)).text
+                except TimeoutError:
+                    tally["cancels"] += 1
+                    continue
+                if not answer.endswith(prompt):
+                    raise AssertionError(f"Asked {prompt}, and got the answer {answer}.")
+                tally["answers"] += 1
+
+    chance, tally, began = random.Random(seed), Counter[str](), time.perf_counter()
+    with tempfile.TemporaryDirectory() as directory:
+        options, threads = FakeCLI(then=_SLOW).child_options(directory), set(threading.enumerate())
+        while tally["cancels"] < goal:
+            with assert_no_leaks():
+                task = asyncio.create_task(talk(options))
+                for pause in (1.5, 0.03):
+                    await asyncio.sleep(chance.uniform(0, pause))
+                    tally["cancels"] += task.cancel()
+                with suppress(asyncio.CancelledError):
+                    await task
+            if set(threading.enumerate()) - threads or len(asyncio.all_tasks()) > 1:
+                raise AssertionError("A thread or a task was left.")
+    note = f"no leak; {tally['answers']:,} answers, all right; {time.perf_counter() - began:.0f} s"
+    return [Row("Cancellations, on asyncio", tally["cancels"], "", at_least=goal, note=note)]
+
+
 _GROUPS: dict[str, Callable[[float, int], list[Row]]] = {
     "cancel": _cancelling,
+    "aio": lambda scale, seed: asyncio.run(_on_asyncio(int(1000 * scale), seed)),
     "stores": lambda scale, seed: trio.run(soak_stores, int(200 * scale), seed),
 }
 

@@ -108,6 +108,7 @@ def _describe_class(path: Path, cls: ast.ClassDef) -> Iterator[str]:
 def _reference() -> Iterator[str]:
     yield "# API reference"
     yield "Every public name, built from the docstrings by `make docs`."
+    yield "`trio_claude.aio` and `trio_claude.sync` [have the same ones](asyncio.md)."
     for module, file in MODULES.items():
         yield f"## {module}"
         yield ast.get_docstring(ast.Module(_statements(PACKAGE / file), [])) or ""

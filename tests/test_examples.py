@@ -35,6 +35,7 @@ EXAMPLES = ROOT / "docs" / "examples"
 def test_every_example_is_tested_here():
     assert {path.stem for path in EXAMPLES.glob("*.py")} == {
         "approvals",
+        "fastapi_app",
         "review_bot",
         "sse_server",
         "dask_batch",
@@ -169,6 +170,24 @@ async def test_sse_server_carries_on_from_the_last_event_id(model):
     async with sse_server(model) as ends:
         await trio.to_thread.run_sync(converse, *ends)
     assert len(model.requests) == 1
+
+
+async def test_fastapi_stops_the_agent_when_the_browser_goes_away(model):
+    model.add(ToolCall("mcp__python__stock", {"item": "bolt"}), "Four.", ["Rambling", FOREVER])
+
+    def converse(url):
+        with openai.DefaultHttpxClient(trust_env=False) as http:
+            answer = http.get(url, params={"prompt": "Count."}).text
+            assert ('"output":"4"' in answer, answer.endswith("data: [DONE]\n\n")) == (True, True)
+            with http.stream("GET", url, params={"prompt": "Ramble."}) as stream:
+                next(line for line in stream.iter_lines() if "Rambling" in line)
+                assert descendants(server.pid)
+
+    command = ("-m", "uvicorn", "--app-dir", EXAMPLES, "--port", 0, "fastapi_app:app")
+    async with python(*command, cwd=model.cwd, env=environment_for(model)) as server:
+        url = re.search(rb"http://[\d.:]+", await read_until(server.stderr, b"CTRL"))[0].decode()
+        await trio.to_thread.run_sync(converse, f"{url}/ask")
+        await until(lambda: not descendants(server.pid))
 
 
 def descendants(root):

@@ -16,7 +16,16 @@ MODULES = [
     "trio_claude",
     *(
         f"trio_claude.{m}"
-        for m in ("agent", "conversations", "events", "launchers", "testing", "testing.fixtures")
+        for m in [
+            "agent",
+            "aio",
+            "conversations",
+            "events",
+            "launchers",
+            "sync",
+            "testing",
+            "testing.fixtures",
+        ]
     ),
 ]
 HANDED_OUT = {"Session", "Turn", "SharedTurn", "Pool", "ScriptedModel", "CodingAgent"}
@@ -44,7 +53,7 @@ def signature(function):
 
 
 def describe(name, value):
-    if inspect.isfunction(value):
+    if inspect.isfunction(value) or inspect.ismethod(value):
         yield name + signature(value)
     elif not inspect.isclass(value):
         yield name

@@ -146,6 +146,7 @@ from ._session.opening import ask, connect, open_session, query
 from ._session.session import Session
 from ._session.shared import SharedTurn
 from ._session.turn import Turn
+from .events._activity import ToolFinished, ToolStarted, activity
 
 __all__ = [
     "AbandonedBlocks",
@@ -249,11 +250,13 @@ __all__ = [
     "ThinkingBlock",
     "ThinkingDelta",
     "ToolError",
+    "ToolFinished",
     "ToolHookInput",
     "ToolProgressMessage",
     "ToolReferenceBlock",
     "ToolResultBlock",
     "ToolResultHookInput",
+    "ToolStarted",
     "ToolUseBlock",
     "Turn",
     "TurnFailedError",
@@ -264,6 +267,7 @@ __all__ = [
     "UnknownMessage",
     "Usage",
     "UserMessage",
+    "activity",
     "ask",
     "attachment",
     "connect",

@@ -1,13 +1,13 @@
 """A coding agent as an ordinary iterator, for scripts with no event loop.
 
-The turn runs in a helper thread with a trio of its own, and is the same turn as `query` gives.
+The turn runs in a portal's thread, and is the same turn as `query` gives.
 """
 
 from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol, Self, TypeAlias, runtime_checkable
@@ -16,6 +16,7 @@ import trio
 
 from ._errors import OptionsError
 from ._options.options import Options
+from ._portal.thread import Portal
 from ._protocol.blocks import TextBlock
 from ._protocol.messages import AssistantMessage
 from ._protocol.prompts import check_prompt
@@ -148,34 +149,29 @@ class _Reader(Iterator[StreamEvent]):
 
     def close(self) -> None:
         self._run.cancel()
-        if self._run is not threading.current_thread():  # as it is in a callback
-            self._run.join()
+        self._run.join()
 
     def __del__(self) -> None:
         self._run.cancel()  # without waiting: the collector may be running in any thread
 
 
-class _Run(threading.Thread):
-    """A daemon, so it never delays the interpreter's exit; the keeper then ends the CLI."""
+class _Run:
+    """One job in a portal of its own, which ends with it."""
 
     def __init__(self, prompt: str, options: Options) -> None:
-        super().__init__(name="trio-claude-agent", daemon=True)
         self._prompt = prompt
         self._options = options
         # `None` marks the end, and is always put back for the next reader.
         self._events = queue.SimpleQueue[StreamEvent | BaseException | None]()
         self._room = trio.Semaphore(_UNREAD_EVENTS)
-        self._scope = trio.CancelScope()
-        self._token: trio.lowlevel.TrioToken | None = None
         self._cancelled = False
-        self.start()
+        self._portal = Portal("trio-claude-agent")
+        self._job = self._portal.start(self._converse)
+        self._job.done.listen(self._portal.close)
+        self._portal.ended.listen(self._report_end)
 
-    def run(self) -> None:
-        try:
-            if response := trio.run(self._converse):
-                self._events.put(Done(response))
-        except BaseException as error:
-            self._events.put(error)
+    def _report_end(self) -> None:
+        self._events.put(self._job.error or self._job.value)
         self._events.put(None)
 
     def next_event(self) -> StreamEvent:
@@ -185,33 +181,26 @@ class _Run(threading.Thread):
             raise StopIteration
         if isinstance(event, BaseException):
             raise event
-        self._in_thread(self._room.release)
+        self._portal.soon(self._room.release)
         return event
 
     def cancel(self) -> None:
-        # No lock: this sets the flag and then reads the token, and the thread does the reverse.
         self._cancelled = True
-        self._in_thread(self._scope.cancel)
+        self._job.cancel()
 
-    def _in_thread(self, function: Callable[[], object]) -> None:
-        if self._token:
-            with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(function)
+    def join(self) -> None:
+        if self._portal.thread is not threading.current_thread():  # as it is in a callback
+            self._portal.thread.join()
 
-    async def _converse(self) -> Response | None:
-        self._token = trio.lowlevel.current_trio_token()
-        if self._cancelled:
-            return None
-        with self._scope:
-            async with query(self._prompt, self._options) as turn:
-                async for message in turn:
-                    if isinstance(message, AssistantMessage):
-                        await self._report(message)
-                result = await turn.wait()
-            tokens = result.usage.input_tokens + result.usage.output_tokens
-            cost = result.total_cost_usd if result.cost_usd is None else result.cost_usd
-            return Response(result.text, result.num_turns, tokens, cost or 0.0)
-        return None
+    async def _converse(self) -> Done:
+        async with query(self._prompt, self._options) as turn:
+            async for message in turn:
+                if isinstance(message, AssistantMessage):
+                    await self._report(message)
+            result = await turn.wait()
+        tokens = result.usage.input_tokens + result.usage.output_tokens
+        cost = result.total_cost_usd if result.cost_usd is None else result.cost_usd
+        return Done(Response(result.text, result.num_turns, tokens, cost or 0.0))
 
     async def _report(self, message: AssistantMessage) -> None:
         if not (message.parent_tool_use_id or message.error):

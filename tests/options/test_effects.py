@@ -9,6 +9,9 @@ from datetime import date
 import msgspec
 import pytest
 import trio
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import trio_claude as tc
 from tests.support import (
@@ -537,3 +540,11 @@ async def test_a_store(model, tmp_path):
 async def test_a_launcher(model):
     launcher = Remote(["env", "THERE=yes"], sys.executable)
     assert await printed(model, "echo $THERE", launcher=launcher, inherit_env=True) == "yes"
+
+
+@shows("tracing")
+async def test_tracing(model):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    await messages_of(model, tracing=provider)
+    assert [span.name for span in exporter.get_finished_spans()] == ["invoke_agent"]

@@ -11,26 +11,28 @@ from typing import Any
 
 import trio
 
+from .visitors import await_at_home, visitor_of
+
 # The task whose callback a worker thread runs. `trio.from_thread` carries it back into trio.
-_thread_caller = contextvars.ContextVar[trio.lowlevel.Task]("caller")
+thread_caller = contextvars.ContextVar[trio.lowlevel.Task]("caller")
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Await an async function, or run a plain one in a thread, which cancelling abandons."""
     bound = partial(function, *args, **kwargs)
     if inspect.iscoroutinefunction(function):
-        return await bound()
+        return await await_at_home(bound)
     caller = trio.lowlevel.current_task()
 
     def in_thread() -> Any:
-        _thread_caller.set(caller)
+        thread_caller.set(caller)
         return bound()
 
     # A thread cannot be killed, and waiting for one would leave the session's end unbounded. An
     # abandoned one keeps its place in its limiter, so it shares none; the CLI bounds their number.
     limiter = trio.CapacityLimiter(math.inf)
     value = await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True, limiter=limiter)
-    return await value if inspect.isawaitable(value) else value
+    return await await_at_home(lambda: value) if inspect.isawaitable(value) else value
 
 
 def acts_for(nursery: trio.Nursery) -> bool:
@@ -38,9 +40,11 @@ def acts_for(nursery: trio.Nursery) -> bool:
     task = trio.lowlevel.current_task()
     if runs_under(nursery, task):
         return True
+    if found := visitor_of(task):
+        return found.callback is not None and runs_under(nursery, found.callback)
     # A thread calls back as a child of the root. Any other task has only inherited the variable.
     lineage = [task, *(parent.parent_task for parent in _nurseries_above(task))]
-    caller = lineage[-2].context.get(_thread_caller) if len(lineage) > 1 else None
+    caller = lineage[-2].context.get(thread_caller) if len(lineage) > 1 else None
     return caller is not None and runs_under(nursery, caller)
 
 

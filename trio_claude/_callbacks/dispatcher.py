@@ -59,6 +59,7 @@ class Dispatcher:
         on_end: Callable[[End, BaseException], None],
     ) -> None:
         self.last_ended_at = -math.inf
+        self.held: dict[str, float] = {}  # how long the guards kept each call of this turn waiting
         self._callbacks = callbacks
         self._nursery = nursery
         self.guards = Guards(callbacks, state)
@@ -125,12 +126,18 @@ class Dispatcher:
     async def _answer(
         self, frame: ControlRequest, job: _Job, scope: trio.CancelScope, keys: list[object]
     ) -> None:
+        began = trio.current_time()
         with scope:
             await trio.lowlevel.checkpoint_if_cancelled()
             self._write(answer_line(frame.request_id, await job()))
         for key in keys:
             self._running.pop(key, None)
         self.last_ended_at = trio.current_time()
+        match frame.request:
+            case {"subtype": "can_use_tool", "tool_use_id": str(id)} | {
+                "input": {"hook_event_name": "PreToolUse", "tool_use_id": str(id)}
+            }:
+                self.held[id] = self.held.get(id, 0) + self.last_ended_at - began
         if scope.cancelled_caught and len(keys) > 1:
             # The CLI withdrew the MCP call, but still holds open the request that carried it.
             refusal = mcp.rpc_error(frame.request["message"], mcp.REQUEST_CANCELLED, "Cancelled.")

@@ -78,9 +78,7 @@ class PythonTool:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise OptionsError(f"python_tools holds {function!r}, which is not a function.")
-        inner = function.func if isinstance(function, functools.partial) else function
-        details = getattr(function, _MARK, None) or getattr(inner, _MARK, _Details())
-        self.name: str = details.name or getattr(inner, "__name__", repr(inner))
+        inner, self.name, details = _described(function)
         if not _NAME.fullmatch(self.name):
             raise OptionsError(
                 f"{self.name!r} cannot name a tool. Use at most 51 letters, digits, '_' or '-': "
@@ -158,6 +156,19 @@ def _resolve(annotation: object, function: Callable[..., Any]) -> Any:
     holder = type("Holder", (), {"__annotations__": {"hint": annotation}})
     namespace = getattr(inspect.unwrap(function), "__globals__", {})
     return typing.get_type_hints(holder, namespace, include_extras=True)["hint"]
+
+
+def read_only_tools(functions: Iterable[Callable[..., Any]]) -> list[str]:
+    """By their names in the CLI."""
+    described = (_described(function)[1:] for function in functions)
+    prefix = f"mcp__{mcp.PYTHON_SERVER}__"
+    return [prefix + name for name, details in described if details.hints.read_only_hint]
+
+
+def _described(function: Callable[..., Any]) -> tuple[Callable[..., Any], str, _Details]:
+    inner = function.func if isinstance(function, functools.partial) else function
+    details = getattr(function, _MARK, None) or getattr(inner, _MARK, _Details())
+    return inner, details.name or getattr(inner, "__name__", repr(inner)), details
 
 
 class ToolServer:

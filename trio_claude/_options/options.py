@@ -48,6 +48,7 @@ class Options:
     extra_args: Mapping[str, str | None] = option(NOTHING, v.extra_args)
     extra_initialize: Mapping[str, Any] = option(NOTHING, v.extra_initialize)
     stderr: Callable[[str], object] | None = option(None, v.stderr)
+    tracing: Any = option(False, v.tracing)
     record_to: StrPath | None = option(None, c.path)
 
     # The model

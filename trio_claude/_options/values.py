@@ -42,6 +42,12 @@ def extra_initialize(name: str, value: Any) -> Any:
 store = c.instance(Store, "a Store, such as SQLiteStore(path)")
 
 
+def tracing(name: str, value: Any) -> Any:
+    if isinstance(value, bool) or hasattr(value, "get_tracer"):
+        return value
+    c.refuse_type(name, "True, False or an OpenTelemetry TracerProvider", value)
+
+
 def stderr(name: str, value: Any) -> Any:
     if inspect.iscoroutinefunction(value):
         c.refuse(name, "a plain function that returns quickly", value)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -33,6 +35,14 @@ class Provenance:
 _line_of: Callable[[Any], bytes] = attrgetter("_line")
 
 
+class _Stamps(msgspec.Struct):
+    timestamp: datetime | None = None
+    written_at: datetime | None = None
+
+
+_decode_stamps = msgspec.json.Decoder(_Stamps).decode
+
+
 def size_of(decoded: Iterable[Envelope]) -> int:
     """How many bytes of the stream these decoded messages stand for."""
     return sum(map(len, map(_line_of, decoded)))
@@ -51,6 +61,14 @@ class Envelope(Provenance, msgspec.Struct, frozen=True, gc=False):
     def data(self) -> dict[str, Any]:
         """`raw`, decoded anew on each access."""
         return msgspec.json.decode(self.raw, type=dict[str, Any])
+
+    @property
+    def timestamp(self) -> datetime | None:
+        """When the CLI made the message, by its own clock, if it says."""
+        with suppress(msgspec.DecodeError):
+            stamps = _decode_stamps(self.raw)
+            return stamps.timestamp or stamps.written_at
+        return None
 
     def _to_wire(self) -> object:
         return self

@@ -80,8 +80,9 @@ class Connection:
     def _start_observers(self) -> None:
         handle = Handle(self.child.read_file, self.requests.tell, self.ending.begin)
         for observer in self.observers:
+            observer.session = handle
             if type(observer).run is not Observer.run:
-                self.nursery.start_soon(observer.run, handle)
+                self.nursery.start_soon(observer.run)
 
     def _wire_up(self) -> None:
         options, actor, state = self.options, self.actor, self.state

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import trio
 
+from .._callbacks.tools import read_only_tools
 from .._errors import ClaudeError, SessionClosedError
 from .._protocol.messages import Message
 from .._protocol.requests import INTERRUPT
@@ -16,6 +17,7 @@ from .._protocol.result import ABORTED, ResultMessage
 from .._protocol.state import End
 from .._waiting import set_within
 from ..events import Event, Translator
+from ..events._activity import Tracker
 from .connection import Connection
 from .idle import Silence
 from .router import OpenTurn
@@ -38,6 +40,7 @@ class Exchange:
         self.outcome: ResultMessage | ClaudeError | None = None
         self._connection = connection
         self._free = free
+        self._held = connection.dispatcher.held = dict[str, float]()
         self._model = connection.state.model or connection.options.model or "claude"
         self._allowance = max(sent - _SMALL_PROMPT, 0) * _SECONDS_PER_PROMPT_BYTE
         if connection.silence and (seconds := connection.options.idle_timeout):
@@ -129,6 +132,9 @@ class Exchange:
 
     def _raise(self, error: ClaudeError) -> NoReturn:
         self._connection.ending.report(error)
+
+    def tracker(self) -> Tracker:
+        return Tracker(read_only_tools(self._connection.options.python_tools), self._held)
 
     def translator(self) -> Translator:
         return Translator(

@@ -12,6 +12,7 @@ from typing import Self, TypeVar
 import trio
 from trio.lowlevel import Task, checkpoint, checkpoint_if_cancelled, current_task
 
+from .._callbacks.visitors import is_alive
 from .._protocol.envelope import size_of
 from .._protocol.errors import BufferLimitError
 from .._protocol.messages import Message
@@ -149,10 +150,6 @@ class TurnMailbox(Mailbox):
     def was_taken_over(self) -> bool:
         """Whether another task has read to the end from where this one had got to."""
         return current_task() in self._former
-
-
-def is_alive(task: Task) -> bool:
-    return getattr(task.coro, "cr_frame", None) is not None
 
 
 def second_reader() -> RuntimeError:

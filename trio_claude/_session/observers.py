@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .._errors import ClaudeError
 from .._process.launch import Launch
+from .._protocol.control import ControlRequest
 from .._protocol.frames import Frame
 from .._protocol.requests import Request
 from .._protocol.result import ResultMessage
@@ -28,18 +29,26 @@ class Observer:
     A `ClaudeError` from `saw` or `turn_began` ends the session, and loses no frame.
     """
 
+    session: Handle  # from the handshake on
+
     def adapt(self, launch: Launch) -> Launch:
         """Change what is about to be started."""
         return launch
 
-    async def run(self, session: Handle) -> None:
+    async def run(self) -> None:
         """A task of the session, from after the handshake until it ends."""
 
     def saw(self, data: bytes, frames: list[Frame]) -> None:
         """`data` was read from the CLI, and completed `frames`. Take out any that are yours."""
 
-    def prompt_sent(self, prompt: Prompt) -> None:
-        """Called in the task that sends it."""
+    def admit(self) -> None:
+        """Raise a `ClaudeError` to keep the next prompt from being sent."""
+
+    def prompt_sent(self, prompt: Prompt, line: bytes) -> None:
+        """Called in the task that sends it, before `line` is written."""
+
+    def callback_starts(self, request: ControlRequest) -> None:
+        """Called in the context that the callback will run in."""
 
     def turn_began(self, init: InitMessage) -> None:
         """The CLI has begun a turn, for a prompt of ours or of its own."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 import trio
@@ -10,7 +11,7 @@ import trio
 from .._errors import ControlError
 from .._process.actor import Actor
 from .._protocol.control import Reply, request_line
-from .._protocol.requests import INTERRUPT, Request
+from .._protocol.requests import INTERRUPT, Request, apply_settings
 from .._protocol.state import State
 from .._waiting import set_within
 from .ending import Ending
@@ -28,6 +29,7 @@ class Requests:
         self._state = state
         self._ending = ending
         self._pending: dict[str, _Pending] = {}
+        self._env: Mapping[str, Any] = {}
         self._ids = map("req-{}".format, itertools.count(1))
 
     @property
@@ -37,10 +39,21 @@ class Requests:
     def tell(self, request: Request) -> str:
         """Write a request without waiting for its reply, and return its id."""
         request_id = next(self._ids)
+        request = self._keeping_env(request)
         self._actor.outbox.write(request_line(request_id, *request))
         if request.subtype == INTERRUPT.subtype:
             self._state.expect_interrupt()
         return request_id
+
+    def _keeping_env(self, request: Request) -> Request:
+        """Each `env` replaces the one before, and both the program and tracing set it."""
+        match request:
+            case Request(
+                "apply_flag_settings", {"settings": {"env": Mapping() as env} as settings}
+            ):
+                self._env = {**self._env, **env} if env.keys() == {"TRACEPARENT"} else env
+                return apply_settings({**settings, "env": self._env})
+        return request
 
     async def ask(self, request: Request, limit: float, limit_name: str) -> dict[str, Any]:
         await self._ending.check_open()

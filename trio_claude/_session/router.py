@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 import trio
 
 from .._callbacks.dispatcher import Dispatcher
+from .._callbacks.visitors import identity, owner_is_alive
 from .._protocol.control import ControlCancel, ControlRequest, ControlResponse
 from .._protocol.errors import BufferLimitError
 from .._protocol.frames import Frame
 from .._protocol.messages import Message
 from .._protocol.state import Continued, Decision, Deliver, Ended, Prompt, State
 from .._protocol.system import InitMessage
-from .mailbox import Mailbox, TurnMailbox, is_alive
+from .mailbox import Mailbox, TurnMailbox
 from .observers import Observer
 from .requests import Requests
 
@@ -64,22 +65,28 @@ class Router:
 
     # What the session does
 
-    def open_turn(self, prompt_id: str) -> OpenTurn:
-        prompt = self._note_sent(self._state.open_turn(prompt_id))
+    def open_turn(self, prompt_id: str, line: bytes) -> OpenTurn:
+        self._admit()
+        prompt = self._note_sent(self._state.open_turn(prompt_id), line)
         self._turn = OpenTurn(prompt, TurnMailbox(self._limit, self._wake_pump))
         self._wake_pump()
         return self._turn
 
-    def send(self, prompt_id: str, *, quiet: bool) -> None:
+    def send(self, prompt_id: str, line: bytes, *, quiet: bool) -> None:
+        self._admit()
         self.duplex = self.duplex or not quiet
-        self._note_sent(self._state.send(prompt_id, quiet=quiet))
+        self._note_sent(self._state.send(prompt_id, quiet=quiet), line)
+
+    def _admit(self) -> None:
+        for observer in self._observers:
+            observer.admit()
 
     def take_continued(self) -> OpenTurn | None:
         turn, self._continued = self._continued, None
         if turn and not turn.ended.is_set():
-            self._note_sent(turn.prompt)
+            self._note_sent(turn.prompt, b"")
         while self._waiting_calls:
-            self._dispatcher.start(self._waiting_calls.pop(next(iter(self._waiting_calls))))
+            self._start_callback(self._waiting_calls.pop(next(iter(self._waiting_calls))))
         return turn
 
     def pass_over_continued(self) -> None:
@@ -91,9 +98,9 @@ class Router:
             if held := [*turn.mailbox.take_all(), *filter(None, [turn.prompt.result])]:
                 self._leave_unclaimed(held)
 
-    def _note_sent(self, prompt: Prompt) -> Prompt:
+    def _note_sent(self, prompt: Prompt, line: bytes) -> Prompt:
         for observer in self._observers:
-            observer.prompt_sent(prompt)
+            observer.prompt_sent(prompt, line)
         self._contexts[prompt] = contextvars.copy_context()
         return prompt
 
@@ -111,7 +118,8 @@ class Router:
             with trio.move_on_after(_READER_GRACE) as quiet:
                 await self._changed.park()
             reader = self.unclaimed.reader
-            has_reader = reader and is_alive(reader) and reader is not trio.lowlevel.current_task()
+            is_another = reader and identity(reader) is not identity(trio.lowlevel.current_task())
+            has_reader = reader and is_another and owner_is_alive(reader)
             if quiet.cancelled_caught and self.unclaimed.room <= 0 and not has_reader:
                 await self._wait_impatiently(working)
 
@@ -178,8 +186,7 @@ class Router:
                 ):
                     self._waiting_calls[request_id] = decision
                 case ControlRequest():
-                    context = self._contexts.get(self._state.current, self._last_context)
-                    context.run(self._dispatcher.start, decision)
+                    self._start_callback(decision)
                 case ControlCancel(request_id):
                     self._waiting_calls.pop(request_id, None)
                     self._dispatcher.withdraw(request_id)
@@ -188,6 +195,12 @@ class Router:
         for init in inits:  # last, since an observer may raise
             for observer in self._observers:
                 observer.turn_began(init)
+
+    def _start_callback(self, request: ControlRequest) -> None:
+        context = self._contexts.get(self._state.current, self._last_context).copy()
+        for observer in self._observers:
+            context.run(observer.callback_starts, request)
+        context.run(self._dispatcher.start, request)
 
     def _end(self, prompt: Prompt) -> None:
         if self._turn and self._turn.prompt is prompt:

@@ -9,6 +9,7 @@ from typing import NoReturn, Self
 
 import trio
 
+from .._callbacks.visitors import identity
 from .._protocol.messages import Message
 from .._protocol.prompts import PromptInput, new_prompt
 from .._protocol.replies import ServerInfo
@@ -111,7 +112,9 @@ class Session(Controls, trio.abc.AsyncResource):
                 self._router.pass_over_continued()
                 await self._router.wait_until_free()
             await self._ending.check_open()
-            turn = self._router.open_turn(prompt_id) if line else self._router.take_continued()
+            turn = (
+                self._router.open_turn(prompt_id, line) if line else self._router.take_continued()
+            )
             if turn is None:
                 raise RuntimeError(
                     "There is no deferred turn to continue. Open a session with resume set to the "
@@ -163,7 +166,7 @@ class Session(Controls, trio.abc.AsyncResource):
         await self._ending.check_open()
         if not quiet:
             self._router.pass_over_continued()
-        self._router.send(prompt_id, quiet=quiet)
+        self._router.send(prompt_id, line, quiet=quiet)
         outgoing = self._connection.actor.outbox.write(line)
         await outgoing.settled.wait()
         if not outgoing.written:
@@ -230,7 +233,7 @@ class Session(Controls, trio.abc.AsyncResource):
                 f"A callback cannot {action}: the CLI is waiting for the callback. "
                 "Use send(), or open another session."
             )
-        if self._queue.holder is trio.lowlevel.current_task():
+        if self._queue.holder is identity(trio.lowlevel.current_task()):
             raise RuntimeError(
                 f"This task cannot {action} while its own turn is unfinished. "
                 "Read that turn to its result or leave its block first; send() steers it."

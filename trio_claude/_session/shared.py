@@ -13,10 +13,11 @@ from .._protocol.envelope import size_of
 from .._protocol.messages import Message
 from .._protocol.result import ResultMessage
 from ..events import Event, Translator
+from ..events._activity import Activity
 from .backlog import Backlog, dropped
 from .exchange import Exchange
 from .mailbox import Pacer
-from .views import TextStream
+from .views import ActivityStream, TextStream
 
 
 class History:
@@ -98,6 +99,10 @@ class SharedTurn:
         """Iterate over the main agent's text, as `Turn.text_stream` does."""
         return TextStream(self.messages(), self._exchange)
 
+    def activity(self) -> AsyncIterator[Activity]:
+        """Iterate over the tool calls, as `Turn.activity` does."""
+        return ActivityStream(self.messages(), self._exchange)
+
     def events(self, after: int | None = None) -> AsyncIterator[Event]:
         """Iterate as `Turn.events` does, over the events with a `sequence_number` above `after`."""
         if after is not None and (type(after) is not int or after < -1):
@@ -145,3 +150,13 @@ class _Events(_Cursor):
                 raise StopAsyncIteration
         self._number += 1
         return event
+
+
+async def outlast(turn: SharedTurn) -> None:
+    """Wait for its end. Cancelling this interrupts it, as cancelling its nursery would."""
+    exchange = turn._exchange  # noqa: SLF001 (its own module)
+    try:
+        await exchange.ended.wait()
+    finally:
+        with trio.CancelScope(shield=True):  # bounded by interrupt_timeout
+            await exchange.stop()

@@ -9,9 +9,10 @@ from typing import Any
 from .._protocol.messages import Message
 from .._protocol.result import ResultMessage
 from ..events import Event, Response
+from ..events._activity import Activity
 from .exchange import Exchange
 from .mailbox import second_reader
-from .views import EventStream, TextStream
+from .views import ActivityStream, EventStream, TextStream
 
 
 class Turn:
@@ -29,6 +30,7 @@ class Turn:
         self._mailbox = exchange.mailbox
         self._mailbox.at_end = partial(_result_once, exchange)
         self._text: TextStream | None = None
+        self._activity: ActivityStream | None = None
         self._events: EventStream | None = None
 
     @property
@@ -63,6 +65,11 @@ class Turn:
         """
         return self._event_stream()
 
+    def activity(self) -> AsyncIterator[Activity]:
+        """Iterate over `ToolStarted` and `ToolFinished` items. Raises as `wait` does."""
+        self._activity = self._activity or ActivityStream(self._mailbox, self._exchange)
+        return self._activity
+
     async def response(self) -> Response:
         """Wait for the response object that `events` ends with. Raises as `wait` does."""
         events = self._event_stream()
@@ -89,6 +96,10 @@ class Turn:
                 )
             self._events = EventStream(self._exchange)
         return self._events
+
+
+def exchange_of(turn: Turn) -> Exchange:
+    return turn._exchange  # noqa: SLF001 (its own module)
 
 
 async def _result_once(exchange: Exchange) -> ResultMessage:

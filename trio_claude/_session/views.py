@@ -1,4 +1,4 @@
-"""A turn's messages seen as text or as events. Neither view parses or pumps anything."""
+"""A turn's messages seen as text, events or tool activity. No view parses or pumps anything."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ from collections import deque
 from collections.abc import AsyncIterator
 from typing import Self
 
+from .._errors import ClaudeError
 from .._protocol.messages import Message
 from ..events import Event, Response
+from ..events._activity import Activity
 from ..events._text import TextPicker
 from .exchange import Exchange
 
@@ -55,4 +57,27 @@ class EventStream:
                 raise StopAsyncIteration
             item = await self._mailbox.receive(exchange.conclude)
             self._ready.extend(exchange.translate(self._translator, item))
+        return self._ready.popleft()
+
+
+class ActivityStream:
+    def __init__(self, messages: AsyncIterator[Message], exchange: Exchange) -> None:
+        self._messages = messages
+        self._exchange = exchange
+        self._tracker = exchange.tracker()
+        self._ready: deque[Activity] = deque()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Activity:
+        while not self._ready:
+            try:
+                self._ready.extend(self._tracker.feed(await anext(self._messages)))
+            except (StopAsyncIteration, ClaudeError) as end:
+                self._ready.extend(self._tracker.close())
+                if not self._ready:
+                    if isinstance(end, StopAsyncIteration):
+                        await self._exchange.answer()
+                    raise
         return self._ready.popleft()

@@ -28,7 +28,7 @@ from .._protocol.messages import UnknownMessage
 from .._protocol.result import ResultMessage
 from .._protocol.state import End
 from .._protocol.stored import Record, Store
-from .._session.observers import Handle, Observer
+from .._session.observers import Observer
 from ._files import ID, SAVED_OUTPUT, SIDE_FILE, TRANSCRIPT, Files, entry_line, laid_out
 from ._shelf import Shelf
 from ._writer import Writer, call_store
@@ -51,7 +51,6 @@ class Mirror(Observer):
         self._store = store
         self._writers: dict[str, Writer] = {}
         self._resumed: tuple[str, Files] | None = None
-        self._session: Handle | None = None
         self._current: str | None = None
         self._outputs: dict[str, tuple[Writer, str]] = {}  # large ones to fetch, by path
         self._fetched: set[tuple[Writer, str]] = set()
@@ -183,9 +182,8 @@ class Mirror(Observer):
                     raise type(error)(f"The turn is not saved. {error}", result) from error
                 await trio.sleep(_RETRY_DELAY)
 
-    async def run(self, session: Handle) -> None:
+    async def run(self) -> None:
         """Save what nobody waits for, and keep the leases."""
-        self._session = session
         while True:
             with trio.move_on_after(self._store.lease_seconds / 4):
                 await self._due.wait()
@@ -202,15 +200,14 @@ class Mirror(Observer):
             try:
                 await call_store(partial(_save_all, [*self._writers.values()], self._current))
             except ConversationBusyError as error:
-                if self._session:
-                    self._session.end(End.BROKEN, error)
+                self.session.end(End.BROKEN, error)
                 raise
             del self._unsaved[:count]
 
     async def _fetch_outputs(self) -> None:
-        while self._session and self._outputs:
+        while self._outputs:
             path = next(iter(self._outputs))
-            data = await self._session.read_file(path)
+            data = await self.session.read_file(path)
             writer, name = self._outputs.pop(path)
             if data is not None:
                 writer.add(Record(name, data))
@@ -238,7 +235,6 @@ class Mirror(Observer):
             _log.warning("The store has not taken the end of %s.", " and ".join(behind))
         else:
             self._unsaved.clear()
-        self._session = None
         self._closed = True
 
 

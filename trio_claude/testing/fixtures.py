@@ -1,4 +1,4 @@
-"""pytest fixtures, for use with pytest-trio.
+"""pytest fixtures, for trio, asyncio and plain tests.
 
 They are not registered as a plugin, so that other test runs never pay for importing them. Put
 `pytest_plugins = ["trio_claude.testing.fixtures"]` in your top-level conftest.py.
@@ -6,11 +6,10 @@ They are not registered as a plugin, so that other test runs never pay for impor
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+import importlib.util
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import pytest
-import pytest_trio
 
 from . import _cancel
 from ._fake.cli import FakeCLI
@@ -20,13 +19,11 @@ from ._script import Echo
 
 __all__ = ["cancel_everywhere", "fake_cli", "no_leaks", "scripted_model"]
 
-_trio_fixture: Callable[[Any], Any] = pytest_trio.trio_fixture
 
-
-@_trio_fixture
-async def scripted_model() -> AsyncIterator[ScriptedModel]:
+@pytest.fixture
+def scripted_model() -> Iterator[ScriptedModel]:
     """A running `ScriptedModel` that echoes the prompt, unless you `add` replies."""
-    async with open_scripted_model(then=Echo()) as model:
+    with open_scripted_model(then=Echo()) as model:
         yield model
 
 
@@ -36,11 +33,14 @@ def fake_cli() -> FakeCLI:
     return FakeCLI()
 
 
-@_trio_fixture
 async def no_leaks() -> AsyncIterator[None]:
-    """Fails the test if it leaves a process, zombie, task or descriptor behind."""
+    """Fails a trio test if it leaves a process, zombie, task or descriptor behind."""
     async with assert_no_leaks():
         yield
+
+
+if importlib.util.find_spec("pytest_trio"):
+    no_leaks = importlib.import_module("pytest_trio").trio_fixture(no_leaks)
 
 
 @pytest.fixture

@@ -7,15 +7,20 @@ import os
 import tempfile
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import trio
 
+from ..._callbacks.visitors import await_at_home
 from ..._groups import lone_error
 from ..._options.options import Options
+from ..._portal.block import Block
+from ..._portal.blocking import BlockingBlock
+from ..._portal.faces import Blocking, Face
+from ..._portal.loop import OnLoop
 from ..._process.discovery import PATH_VARIABLE, bundled_cli
 from .._leaks import model_servers
 from .._script import HttpError, Reply, Step, refusal_in, replies_of, steps_of
@@ -85,19 +90,56 @@ class ScriptedModel:
         if self._then is None:
             return [HttpError(400, "The script has run out of replies. Add more, or set `then`.")]
         reply = self._then(request) if callable(self._then) else self._then
-        return steps_of(await reply if isinstance(reply, Awaitable) else reply)
+        return steps_of(
+            await await_at_home(lambda: reply) if isinstance(reply, Awaitable) else reply
+        )
 
 
-@asynccontextmanager
-async def open_scripted_model(
+def open_scripted_model(
     script: Iterable[Reply] | str | Step = (), *, then: Reply | Responder | None = None
-) -> AsyncIterator[ScriptedModel]:
+) -> _Opening:
     """Serve a Messages API on loopback that gives each request the script's next reply.
 
     After the script, `then` answers: a reply, or a function (async or not) from the
     `ModelRequest` to one. Without it, further requests fail with a 400. Every reply counts as
     100 input and 50 output tokens. Leaving the block stops the server and deletes its files.
+
+    Use it with `async with` under trio or asyncio, or with a plain `with`.
     """
+    return _Opening(partial(_serve, script, then))
+
+
+class _Opening:
+    """Outside trio, the server runs in a thread of its own."""
+
+    def __init__(self, serve: Callable[[], AbstractAsyncContextManager[ScriptedModel]]) -> None:
+        self._serve = serve
+
+    def _block(self, face: Face) -> Block[ScriptedModel]:
+        return Block(face, self._serve, lambda model: model, own_portal=True)
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aenter__(self) -> ScriptedModel:
+        self._open = self._serve() if trio.lowlevel.in_trio_task() else self._block(OnLoop())
+        return await self._open.__aenter__()
+
+    @trio.lowlevel.enable_ki_protection
+    async def __aexit__(self, *exc_info: Any) -> bool | None:
+        return await self._open.__aexit__(*exc_info)
+
+    def __enter__(self) -> ScriptedModel:
+        self._blocking = BlockingBlock(self._block(Blocking()))
+        model: ScriptedModel = self._blocking.__enter__()
+        return model
+
+    def __exit__(self, *exc_info: Any) -> None:
+        self._blocking.__exit__(*exc_info)
+
+
+@asynccontextmanager
+async def _serve(
+    script: Iterable[Reply] | str | Step, then: Reply | Responder | None
+) -> AsyncIterator[ScriptedModel]:
     try:
         from hypercorn.config import Config
         from hypercorn.trio import serve

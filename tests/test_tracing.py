@@ -1,0 +1,128 @@
+"""Spans, with the real OpenTelemetry SDK and the real CLI."""
+
+import asyncio
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import trio
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+import trio_claude as tc
+from tests.support import bash, run_python, until
+from trio_claude import aio
+from trio_claude.testing import FakeCLI, HttpError, ToolCall
+
+
+@pytest.fixture
+def provider():
+    provider = TracerProvider()
+    exporter = InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    provider.spans = exporter.get_finished_spans
+    return provider
+
+
+def paths(spans):
+    by_id = {span.context.span_id: span for span in spans}
+
+    def path(span):
+        return f"{path(by_id[span.parent.span_id])} > {span.name}" if span.parent else span.name
+
+    return {path(span): span for span in spans}
+
+
+@pytest.mark.parametrize("face", ["trio", "aio"])
+def test_one_trace_has_the_request_its_turn_its_tools_and_its_subagents(model, provider, face):
+    tracer = provider.get_tracer("test")
+
+    async def lookup(word: str) -> str:
+        with tracer.start_as_current_span("query"):
+            return "hunter2"
+
+    async def request(library):
+        options = model.options(tracing=provider, python_tools=[lookup])
+        async with library.open_session(options) as session:
+            with tracer.start_as_current_span("request"):
+                return await session.ask("hunter2")
+
+    job = ToolCall("Agent", {"description": "job", "prompt": "Inner."})
+    model.add([ToolCall("mcp__python__lookup", {"word": "hunter2"}), job], bash("echo in"))
+    model.add("Inner done.", "hunter2")
+    result = trio.run(request, tc) if face == "trio" else asyncio.run(request(aio))
+    spans = paths(provider.spans())
+    assert set(spans) >= {
+        "request > invoke_agent > execute_tool mcp__python__lookup > query",
+        "request > invoke_agent > execute_tool Agent > invoke_agent general-purpose"
+        " > execute_tool Bash",
+    }
+    turn = spans["request > invoke_agent"].attributes
+    assert turn["gen_ai.conversation.id"] == result.session_id
+    assert turn["gen_ai.response.model"] == model.requests[0].model
+    assert (turn["gen_ai.usage.output_tokens"], turn["gen_ai.usage.cost"]) == (100, result.cost_usd)
+    assert "hunter2" not in str([dict(span.attributes) for span in spans.values()])
+
+
+async def test_a_cancelled_session_closes_every_span(model, provider):
+    model.add(bash("touch busy; sleep 300"))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(tc.ask, "Go.", model.options(tracing=provider, allowed_tools=["Bash"]))
+        await until((model.cwd / "busy").exists)
+        nursery.cancel_scope.cancel()
+    assert set(paths(provider.spans())) == {"invoke_agent", "invoke_agent > execute_tool Bash"}
+
+
+async def test_a_failure_has_its_type_and_content_is_there_if_asked_for(provider, monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+    with pytest.raises(tc.TurnFailedError):
+        await tc.ask("kumquat", FakeCLI([HttpError(400)]).options(tracing=provider))
+    [span] = provider.spans()
+    assert (span.attributes["error.type"], span.status.is_ok) == ("TurnFailedError", False)
+    assert "kumquat" in span.attributes["gen_ai.input.messages"]
+
+
+async def test_the_clis_own_spans_join_each_turns_trace(model, provider):
+    received = []
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = b""
+            if length := self.headers["content-length"]:
+                body = self.rfile.read(int(length))
+            while not length and (size := int(self.rfile.readline(), 16)):
+                body += self.rfile.read(size + 2)[:-2]
+            for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+                received.extend(span for scope in resource.scope_spans for span in scope.spans)
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        env = {
+            "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
+            "CLAUDE_CODE_ENHANCED_TELEMETRY_BETA": "1",
+            "OTEL_TRACES_EXPORTER": "otlp",
+            "OTEL_TRACES_EXPORT_INTERVAL": "100",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+        }
+        try:
+            async with tc.open_session(model.options(tracing=provider, env=env)) as session:
+                for prompt in "ab":
+                    await session.ask(prompt)
+                await until(lambda: sum("llm_request" in span.name for span in received) == 2)
+        finally:
+            server.shutdown()
+    calls = [int.from_bytes(span.trace_id) for span in received if "llm_request" in span.name]
+    assert calls == [span.context.trace_id for span in provider.spans()]
+    assert len(set(calls)) == 2
+
+
+async def test_the_core_loads_no_optional_part(model):
+    program = "import sys, trio_claude; print(*sys.modules)"
+    loaded = (await run_python(model, "-c", program))[1].split()
+    parts = ("asyncio", "opentelemetry", "sqlite3", "_portal", "conversations", "launchers")
+    assert [name for name in loaded if set(name.split(".")) & set(parts)] == []

@@ -1,0 +1,101 @@
+"""The face for asyncio: it waits on the caller's loop, and runs the caller's coroutines there."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import trio
+
+from .faces import Face
+from .thread import Job, Signal
+
+# The asyncio task that is running a callback, and the session's task that waits for it.
+_in_callback = contextvars.ContextVar[tuple[object, trio.lowlevel.Task]]("in_callback")
+
+
+class OnLoop(Face):
+    async def wait(self, signal: Signal) -> None:
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
+        signal.listen(partial(_soon, loop, _wake, future))
+        await future
+
+    async def pace(self) -> None:
+        await asyncio.sleep(0)
+
+    def introduce(self) -> tuple[Any, ...]:
+        task = asyncio.current_task()
+        assert task is not None
+        running, callback = _in_callback.get((None, None))
+        at_home = partial(_await_on, asyncio.get_running_loop())
+        return task, lambda: not task.done(), callback if running is task else None, at_home
+
+    def on_failure(self, job: Job) -> Callable[[], bool]:
+        """As a `TaskGroup` does, cancel the block's task, and take that back as it leaves."""
+        task, broke_in, inside = asyncio.current_task(), False, True
+        assert task is not None
+
+        def break_in() -> None:
+            nonlocal broke_in
+            if inside and job.error:
+                broke_in = task.cancel()
+
+        def leave() -> bool:
+            nonlocal inside
+            inside = False
+            return broke_in and task.uncancel() == 0
+
+        job.done.listen(partial(_soon, task.get_loop(), break_in))
+        return leave
+
+
+def _soon(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *args: object) -> None:
+    with suppress(RuntimeError):  # the loop is closed, so nobody is waiting
+        loop.call_soon_threadsafe(function, *args)
+
+
+def _wake(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+async def _await_on(loop: asyncio.AbstractEventLoop, start: Callable[[], Awaitable[Any]]) -> Any:
+    """Called in trio. Cancelling this cancels the coroutine, and waits until it has ended."""
+    token, waiter, done = (
+        trio.lowlevel.current_trio_token(),
+        trio.lowlevel.current_task(),
+        trio.Event(),
+    )
+
+    async def run() -> tuple[Any, BaseException | None]:
+        _in_callback.set((asyncio.current_task(), waiter))
+        try:
+            return await start(), None
+        except BaseException as error:  # in a task, a SystemExit would stop the loop
+            return None, error
+
+    def begin() -> None:
+        tasks.append(loop.create_task(run(), name="trio_claude callback"))
+        tasks[0].add_done_callback(lambda _: token.run_sync_soon(done.set))
+
+    tasks: list[asyncio.Task[tuple[Any, BaseException | None]]] = []
+    loop.call_soon_threadsafe(begin)
+    try:
+        await done.wait()
+    except trio.Cancelled:
+        loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+        with trio.CancelScope(shield=True):  # as long as the callback's own clean-up
+            await done.wait()
+        if tasks[0].cancelled() or isinstance(tasks[0].result()[1], asyncio.CancelledError | None):
+            raise
+    value, error = (None, asyncio.CancelledError()) if tasks[0].cancelled() else tasks[0].result()
+    if isinstance(error, asyncio.CancelledError):
+        raise RuntimeError("A callback was cancelled, but not by its session.") from error
+    if error:
+        raise error
+    return value
