@@ -17,7 +17,7 @@ from pathlib import Path
 
 import trio
 
-from . import conversations, starting, streaming
+from . import batches, conversations, starting, streaming
 from .cancelling import cancelling
 from .chart import chart
 from .clients import replayer_options, scrub_environment
@@ -42,6 +42,8 @@ GROUPS = (
     "cancel",
     "stores",
     "launch",
+    "aio",
+    "batch",
 )
 
 
@@ -66,6 +68,7 @@ async def _jobs(groups: list[str]) -> list[Job]:
         "stores": [partial(conversations.reading, 5), partial(conversations.saving, 61)],
         "launch": [partial(launching, files["deltas"], 21)],
         "aio": [partial(on_asyncio, files["deltas"], 15)],
+        "batch": [partial(batches.reusing, 3), partial(batches.any_folder, 7), batches.on_dask],
         "cancel": [partial(cancelling, 3)],
     }
     return [job for group in groups for job in jobs[group]]

@@ -49,7 +49,12 @@ async def official(options: tc.Options) -> AsyncIterator[RunTurn]:
         async for message in client.receive_response():
             consume(message)
 
-    same = sdk.ClaudeAgentOptions(
+    async with sdk.ClaudeSDKClient(sdk_options(options)) as client:
+        yield run_turn
+
+
+def sdk_options(options: tc.Options) -> sdk.ClaudeAgentOptions:
+    return sdk.ClaudeAgentOptions(
         cli_path=str(options.cli_path),
         cwd=str(options.cwd or "."),
         env={name: value for name, value in options.env.items() if value is not None},
@@ -58,8 +63,6 @@ async def official(options: tc.Options) -> AsyncIterator[RunTurn]:
         include_partial_messages=True,
         max_buffer_size=options.max_line_bytes,
     )
-    async with sdk.ClaudeSDKClient(same) as client:
-        yield run_turn
 
 
 CLIENTS: dict[str, Client] = {"ours": ours, "sdk": official}

@@ -33,6 +33,7 @@ from trio_claude.testing import (
 from .clients import scrub_environment
 from .growth import memory
 from .measure import Row, table
+from .soak_batches import soak_batches
 from .soak_stores import soak_stores
 
 _SLOW: Reply = [Thinking("a b c", delay=0.01), Text("d e f", delay=0.01), Echo()]
@@ -139,6 +140,7 @@ async def _on_asyncio(goal: int, seed: int) -> list[Row]:
 _GROUPS: dict[str, Callable[[float, int], list[Row]]] = {
     "cancel": _cancelling,
     "aio": lambda scale, seed: asyncio.run(_on_asyncio(int(1000 * scale), seed)),
+    "batch": lambda scale, seed: trio.run(soak_batches, scale),
     "stores": lambda scale, seed: trio.run(soak_stores, int(200 * scale), seed),
 }
 

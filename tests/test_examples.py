@@ -10,6 +10,8 @@ import openai
 import pytest
 import trio
 
+import trio_claude as tc
+from docs.examples import ci_fixer
 from tests.support import (
     FOREVER,
     ROOT,
@@ -18,16 +20,26 @@ from tests.support import (
     environment_for,
     exists,
     needs,
+    pid_in,
     plan_file,
     python,
     question,
     read_until,
     run_python,
     until,
+    write,
 )
 from trio_claude import ask
 from trio_claude._process.keeper import processes
-from trio_claude.testing import HttpError, StructuredOutput, Thinking, ToolCall, open_scripted_model
+from trio_claude.testing import (
+    FakeCLI,
+    HttpError,
+    StructuredOutput,
+    Thinking,
+    ToolCall,
+    cancel_everywhere,
+    open_scripted_model,
+)
 
 EXAMPLES = ROOT / "docs" / "examples"
 
@@ -35,6 +47,7 @@ EXAMPLES = ROOT / "docs" / "examples"
 def test_every_example_is_tested_here():
     assert {path.stem for path in EXAMPLES.glob("*.py")} == {
         "approvals",
+        "ci_fixer",
         "fastapi_app",
         "review_bot",
         "sse_server",
@@ -57,6 +70,52 @@ async def test_approvals(verb):
         assert (model.cwd / "old").exists()
         assert await run_python(model, program, verb) == (0, "All done.\n", "")
         assert [path.name for path in model.cwd.iterdir()] == ["old"] * (verb == "reject")
+
+
+@pytest.mark.parametrize(
+    ("written", "last", "says"),
+    [("fixed", "Done.", ""), ("wrong", "Done.", "still fail"), ("fixed", HttpError(400), "400")],
+)
+async def test_ci_fixer(strict_model, written, last, says):
+    code = strict_model.cwd / "code"
+    code.write_text("broken")
+    edit = ToolCall("Edit", {"file_path": str(code), "old_string": "broken", "new_string": written})
+    strict_model.add([ToolCall("Read", {"file_path": str(code)})], edit, last)
+    status, out, err = await run_python(strict_model, EXAMPLES / "ci_fixer.py", "grep fixed code")
+    assert re.fullmatch(r"\$0\.\d+  Read\n\$0\.\d*[1-9]\d*  Edit\n", out), err
+    assert (status, code.read_text(), says in err) == (
+        bool(says),
+        "broken" if says else "fixed",
+        True,
+    )
+
+
+@pytest.mark.parametrize("rollback", ["working", "broken"])
+async def test_ci_fixer_cancelled_anywhere_leaves_the_files(
+    tmp_path, autojump_clock, monkeypatch, rollback
+):
+    code = tmp_path / "code"
+
+    def write_file(arguments):
+        code.write_text(arguments["content"])
+
+    async def scenario():
+        code.write_text("broken")
+        script = [ToolCall("Write", {"file_path": str(code), "content": "half"}), FOREVER]
+        fake = FakeCLI(script, tool_outputs={"Write": write_file}, strict=True)
+        try:
+            with suppress(trio.TooSlowError):
+                await ci_fixer.fix("false", fake.options(allowed_tools=["Write"]))
+        finally:
+            assert code.read_text() == "broken"
+
+    if rollback == "working":
+        assert await cancel_everywhere(scenario) > 20
+    else:
+        turn = tc.Session.turn
+        monkeypatch.setattr(tc.Session, "turn", lambda self, prompt, **_: turn(self, prompt))
+        with pytest.raises(AssertionError, match=r"^\S*ci_fixer.py:\d+: cancelling here"):
+            await cancel_everywhere(scenario)
 
 
 async def test_review_bot():
@@ -205,22 +264,15 @@ async def test_dask_batch_survives_a_killed_worker():
             return HttpError(400, "Refused")
         if request.prompt == "victim" and not stuck.is_set():
             stuck.set()
-            return ["Working", FOREVER]
+            return bash("echo $PPID > cli; sleep 300")
         return request.prompt.upper()
-
-    def clis():
-        return {pid for pid in descendants(batch.pid) if executable_of(pid) == cli}
 
     async with open_scripted_model(then=reply) as model:
         (model.cwd / "prompts").write_text("one\nvictim\n\nbad\nfour\n")
         env = environment_for(model)
-        cli = os.path.realpath(env["TRIO_CLAUDE_CLI_PATH"])  # noqa: ASYNC240
+        write(model.cwd / ".claude/settings.local.json", '{"permissions": {"allow": ["Bash"]}}')
         async with python(EXAMPLES / "dask_batch.py", "prompts", cwd=model.cwd, env=env) as batch:
-            await stuck.wait()
-            # Every other CLI comes and goes. The stuck one is in every sighting.
-            candidates = clis()
-            await until(lambda: candidates.intersection_update(clis()) or len(candidates) == 1)
-            [victim] = candidates
+            victim = await pid_in(model.cwd / "cli")
             table = processes()
             os.kill(table[table[victim][1]][1], signal.SIGKILL)  # its keeper's parent, the worker
             out = b"".join([chunk async for chunk in batch.stdout]).decode()
@@ -230,8 +282,3 @@ async def test_dask_batch_survives_a_killed_worker():
     lines = out.splitlines()
     assert (lines[:2], lines[-1]) == (["ONE", "VICTIM"], "FOUR")
     assert re.match("failed: .*Refused", lines[2])
-
-
-def executable_of(pid):
-    with suppress(OSError):
-        return os.readlink(f"/proc/{pid}/exe")

@@ -1,4 +1,4 @@
-"""Pins every public name and signature. Lines may be added to public_api.txt, never changed."""
+"""Pins every public name and signature. public_api.txt may only gain names and defaults."""
 
 import enum
 import importlib

@@ -14,18 +14,23 @@ The rest are types to match on or to annotate with, and their endings say which 
 from ._callbacks.hooks import Hook
 from ._callbacks.tools import tool
 from ._errors import (
+    BudgetError,
     ClaudeError,
     CLINotFoundError,
     CLIVersionError,
     ControlError,
+    JournalError,
     OptionsError,
     ProcessError,
+    RewindError,
     SessionClosedError,
     ToolError,
 )
 from ._options.agents import AgentDefinition
+from ._options.budget import Budget
 from ._options.options import Options
 from ._options.servers import McpHttpServer, McpSseServer, McpStdioServer
+from ._pool.jobs import Job, Outcome
 from ._pool.pool import Pool, open_pool
 from ._protocol.blocks import (
     ContentBlock,
@@ -98,6 +103,7 @@ from ._protocol.replies import (
     ModelInfo,
     RewindResult,
     ServerInfo,
+    SessionUsage,
 )
 from ._protocol.result import (
     ModelUsage,
@@ -156,6 +162,8 @@ __all__ = [
     "ApiRetryMessage",
     "Ask",
     "AssistantMessage",
+    "Budget",
+    "BudgetError",
     "BufferLimitError",
     "CLINotFoundError",
     "CLIVersionError",
@@ -190,6 +198,8 @@ __all__ = [
     "InitMessage",
     "InputJsonDelta",
     "JSONDecodeError",
+    "Job",
+    "JournalError",
     "McpChanges",
     "McpHttpServer",
     "McpServerStatus",
@@ -207,6 +217,7 @@ __all__ = [
     "NotificationHookInput",
     "Options",
     "OptionsError",
+    "Outcome",
     "OutputError",
     "PartialMessage",
     "PermissionDenial",
@@ -226,12 +237,14 @@ __all__ = [
     "RateLimitMessage",
     "RedactedThinkingBlock",
     "ResultMessage",
+    "RewindError",
     "RewindResult",
     "ServerInfo",
     "ServerToolUseBlock",
     "Session",
     "SessionClosedError",
     "SessionStateMessage",
+    "SessionUsage",
     "SharedTurn",
     "SignatureDelta",
     "Source",

@@ -15,6 +15,7 @@ from ._errors import ClaudeError
 from ._options.options import Options
 from ._protocol.permissions import PermissionMode
 from ._session.opening import query
+from ._terminal.batch import batch, read_jobs
 from ._terminal.doctor import doctor
 from ._terminal.person import with_person
 from ._terminal.screen import show, show_turn
@@ -29,6 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, about in {
         "ask": "stream the answer to one prompt",
+        "batch": "run a file of jobs, and print each outcome as a line of JSON",
         "demo": "run the real CLI on a scripted model, with no key",
         "doctor": "check the installation",
     }.items():
@@ -37,12 +39,21 @@ def _parser() -> argparse.ArgumentParser:
     add = commands.choices["ask"].add_argument
     add("prompt", nargs="?", help="read from stdin if left out or '-'")
     add("--json", action="store_true", help="print Open Responses events, one a line")
-    add("--model", help="a model's name or alias")
-    add("--cwd", help="the directory to work in")
-    add("--allow", action="append", default=[], metavar="TOOL", help="allow a tool (repeatable)")
-    add("--permission-mode", choices=[mode.value for mode in PermissionMode], default="default")
-    add("--max-turns", type=int, metavar="N", help="the most model rounds to use")
     add("--resume", metavar="SESSION", help="continue an earlier session")
+    add = commands.choices["batch"].add_argument
+    add("jobs", help="a file of JSON lines, or of one prompt a line; '-' for stdin")
+    add("--journal", metavar="FILE", help="record what is done here, and skip that on a restart")
+    add("--size", type=int, default=4, metavar="N", help="jobs at once (default: 4)")
+    add("--retries", type=int, default=0, metavar="N", help="each repeats a job's side effects")
+    add("--budget-usd", type=float, metavar="USD", help="start no job once this is spent")
+    add("--timeout", type=float, metavar="SECONDS", help="for each attempt")
+    add("--reuse", action="store_true", help="clear each CLI and use it again")
+    for add in (commands.choices[name].add_argument for name in ("ask", "batch")):
+        add("--model", help="a model's name or alias")
+        add("--cwd", help="the directory to work in")
+        add("--allow", action="append", default=[], metavar="TOOL", help="a tool (repeatable)")
+        add("--permission-mode", choices=[mode.value for mode in PermissionMode], default="default")
+        add("--max-turns", type=int, metavar="N", help="the most model rounds to use")
     about = "list stored conversations, or show one"
     add = commands.add_parser("conversations", help=about, description=about).add_argument
     add("id", nargs="?", help="the conversation to show")
@@ -52,7 +63,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(parser: argparse.ArgumentParser) -> None:
+def _options(args: argparse.Namespace) -> Options:
+    return Options(
+        cli_path=args.cli_path,
+        model=args.model,
+        cwd=args.cwd,
+        allowed_tools=args.allow,
+        permission_mode=args.permission_mode,
+        max_turns=args.max_turns,
+    )
+
+
+def _run(parser: argparse.ArgumentParser) -> int:
     args = parser.parse_args()
     if args.command == "demo":
         from ._terminal.demo import demo  # only this command needs the test kit
@@ -62,6 +84,13 @@ def _run(parser: argparse.ArgumentParser) -> None:
         from ._terminal.history import history
 
         trio.run(history, args.source, args.id, args.cwd, args.limit)
+    elif args.command == "batch":
+        options = _options(args)
+        how = {
+            name: getattr(args, name) for name in ("retries", "budget_usd", "timeout", "journal")
+        }
+        work = partial(batch, read_jobs(args.jobs, options), options, args.size, args.reuse, **how)
+        return 0 if trio.run(work) else 1
     elif args.command == "doctor":
         trio.run(doctor, Options(cli_path=args.cli_path))
     else:
@@ -70,23 +99,16 @@ def _run(parser: argparse.ArgumentParser) -> None:
             prompt = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
         if not (prompt and prompt.strip()):
             parser.error("ask needs a prompt, as an argument or on stdin")
-        options = Options(
-            cli_path=args.cli_path,
-            model=args.model,
-            cwd=args.cwd,
-            allowed_tools=args.allow,
-            permission_mode=args.permission_mode,
-            max_turns=args.max_turns,
-            resume=args.resume,
-        )
+        options = _options(args).replace(resume=args.resume)
         trio.run(partial(show_turn, query(prompt, with_person(options)), as_json=args.json))
+    return 0
 
 
 def _main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run(_parser())
+        return _run(_parser())
     except (ClaudeError, ModuleNotFoundError, ValueError) as error:
         show(f"trio-claude: {error}", sys.stderr)
         return 1
@@ -95,7 +117,6 @@ def _main() -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
         return 128 + signal.SIGPIPE
-    return 0
 
 
 if __name__ == "__main__":

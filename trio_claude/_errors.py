@@ -54,5 +54,17 @@ class SessionClosedError(ClaudeError):
     """The session or pool was closed before or during the call."""
 
 
+class BudgetError(ClaudeError):
+    """A `Budget` is spent, so no turn was started."""
+
+
+class JournalError(ClaudeError):
+    """A batch's journal is in use, cannot be read, or does not fit the jobs."""
+
+
+class RewindError(ClaudeError):
+    """A turn with `rewind_on_failure` failed, and its edits could not be undone."""
+
+
 class ToolError(ClaudeError):
     """Raise this in a callback to report a failure to the model and keep the session going."""

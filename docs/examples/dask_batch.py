@@ -1,4 +1,4 @@
-"""Spread prompts over a Dask cluster: python dask_batch.py PROMPTS_FILE [SCHEDULER_ADDRESS]
+"""Spread jobs over a Dask cluster: python dask_batch.py PROMPTS_FILE [SCHEDULER_ADDRESS]
 
 The file has one prompt a line. Without an address, two local workers are started. It needs
 distributed and tqdm, and each worker needs trio-claude, the CLI and a key.
@@ -8,26 +8,39 @@ commands and spending. Send only prompts that are safe to repeat.
 """
 
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
-import trio
-from distributed import Client, as_completed
+from distributed import Client, WorkerPlugin, as_completed, get_worker
 from tqdm import tqdm
 
-from trio_claude import ClaudeError, Options, ResultMessage, ask
+from trio_claude import Job, Options, Outcome, sync
 
 
-def run_prompt(prompt: str, options: Options) -> ResultMessage | ClaudeError:
-    try:
-        return trio.run(ask, prompt, options)
-    except ClaudeError as error:  # it pickles, so one failure need not end the batch
-        return error
+class AgentPool(WorkerPlugin):
+    """A pool in each worker, with a session for each of its threads."""
+
+    name = "agent-pool"
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    def setup(self, worker) -> None:
+        self.stack = ExitStack()
+        opening = sync.open_pool(self.options, size=worker.state.nthreads)
+        self.pool = self.stack.enter_context(opening)
+
+    def teardown(self, worker) -> None:
+        self.stack.close()
 
 
-def run_batch(
-    client: Client, prompts: list[str], options: Options
-) -> list[ResultMessage | ClaudeError]:
-    futures = client.map(run_prompt, prompts, options=options, pure=False)
+def run_job(job: Job) -> Outcome:
+    with get_worker().plugins[AgentPool.name].pool.run([job], retries=2) as outcomes:
+        return next(outcomes)  # it holds any error, so one failure need not end the batch
+
+
+def run_batch(client: Client, jobs: list[Job]) -> list[Outcome]:
+    futures = client.map(run_job, jobs, pure=False)
     outcomes = {}
     for future, outcome in tqdm(as_completed(futures, with_results=True), total=len(futures)):
         outcomes[future.key] = outcome
@@ -44,8 +57,9 @@ def main(path: str, address: str | None = None) -> None:
         "dashboard_address": None,
     }
     with Client(address) if address else Client(**local) as client:
-        for outcome in run_batch(client, prompts, Options(max_turns=20)):
-            print(f"failed: {outcome}" if isinstance(outcome, ClaudeError) else outcome.text)
+        client.register_plugin(AgentPool(Options(max_turns=20)))
+        for outcome in run_batch(client, [Job(prompt) for prompt in prompts]):
+            print(f"failed: {outcome.error}" if outcome.error else outcome.result.text)
 
 
 if __name__ == "__main__":

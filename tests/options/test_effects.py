@@ -548,3 +548,15 @@ async def test_tracing(model):
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     await messages_of(model, tracing=provider)
     assert [span.name for span in exporter.get_finished_spans()] == ["invoke_agent"]
+
+
+@shows("budget", "max_retries")
+async def test_a_budget_and_retries(model):
+    model.add(HttpError(529), HttpError(529))
+    options = model.options(budget=tc.Budget(1e-6), max_retries=1)
+    with pytest.raises(tc.TurnFailedError, match="overloaded"):
+        await tc.ask("Go.", options)
+    assert (await tc.ask("Go.", options)).cost_usd == options.budget.spent_usd
+    with pytest.raises(tc.BudgetError):
+        await tc.ask("Go.", options)
+    assert len(model.requests) == 3

@@ -85,7 +85,7 @@ async def test_the_one_leaky_point_is_named_and_can_be_rerun():
         await trio.lowlevel.checkpoint()  # nothing closes it if this is cancelled
         os.close(opened.pop())
 
-    says = r"(?s)point 3, when task .* was at .*test_checkers.py:\d+.*descriptor.*only=3"
+    says = r"(?s)^\S*test_checkers.py:\d+: .*point 3.*descriptor.*only=3"
     for only in (None, 3):
         with pytest.raises(AssertionError, match=says):
             await cancel_everywhere(scenario, only=only)

@@ -19,7 +19,15 @@ thread_caller = contextvars.ContextVar[trio.lowlevel.Task]("caller")
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Await an async function, or run a plain one in a thread, which cancelling abandons."""
-    bound = partial(function, *args, **kwargs)
+    try:
+        return await _call(function, partial(function, *args, **kwargs))
+    except Exception as error:
+        inner = function.func if isinstance(function, partial) else function
+        error.add_note(f"It came out of the callback {getattr(inner, '__qualname__', inner)}.")
+        raise
+
+
+async def _call(function: Callable[..., Any], bound: Callable[[], Any]) -> Any:
     if inspect.iscoroutinefunction(function):
         return await await_at_home(bound)
     caller = trio.lowlevel.current_task()

@@ -59,6 +59,7 @@ class Dispatcher:
         on_end: Callable[[End, BaseException], None],
     ) -> None:
         self.last_ended_at = -math.inf
+        self.changed_permissions = False
         self.held: dict[str, float] = {}  # how long the guards kept each call of this turn waiting
         self._callbacks = callbacks
         self._nursery = nursery
@@ -129,7 +130,9 @@ class Dispatcher:
         began = trio.current_time()
         with scope:
             await trio.lowlevel.checkpoint_if_cancelled()
-            self._write(answer_line(frame.request_id, await job()))
+            line = answer_line(frame.request_id, await job())
+            self.changed_permissions = self.changed_permissions or b'"updatedPermissions"' in line
+            self._write(line)
         for key in keys:
             self._running.pop(key, None)
         self.last_ended_at = trio.current_time()

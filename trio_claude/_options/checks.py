@@ -122,13 +122,14 @@ def amount(name: str, value: Any) -> float:
     return number if math.isfinite(number) else refuse(name, "finite", value)
 
 
-def one_of(*choices: str) -> Check:
+def one_of(*choices: str, listed: bool = True) -> Check:
     def check(name: str, value: Any) -> str:
         if value in choices:
             return choices[choices.index(value)]
         close = difflib.get_close_matches(str(value), choices, n=1)
         hint = f" Did you mean '{close[0]}'?" if close else ""
-        raise OptionsError(f"{name} must be one of {', '.join(choices)}, not {value!r}.{hint}")
+        wanted = f"one of {', '.join(choices)}" if listed else "a known one"
+        raise OptionsError(f"{name} must be {wanted}, not {value!r}.{hint}")
 
     return check
 

@@ -20,6 +20,7 @@ from .._protocol.stored import Store
 from . import checks as c
 from . import values as v
 from .agents import AgentDefinition, Effort, agent_config
+from .budget import Budget
 from .conflicts import refuse_conflicts
 from .declaring import NOTHING, declarations, existing, joined, option
 from .launching import Launcher
@@ -85,7 +86,14 @@ class Options:
         spell=lambda o: None if o.output_type is None else output_schema(o.output_type),
     )
     max_turns: int | None = option(None, c.count, flag="max-turns")
+    max_retries: int | None = option(
+        None,
+        lambda name, value: 0 if value == 0 and value is not False else c.count(name, value),
+        variable="CLAUDE_CODE_MAX_RETRIES",
+        spell=lambda o: None if o.max_retries is None else str(o.max_retries),
+    )
     max_budget_usd: float | None = option(None, c.amount, flag="max-budget-usd")
+    budget: Budget | None = option(None, c.instance(Budget, "a Budget(usd)"))
     task_budget: int | None = option(None, c.count, flag="task-budget")
 
     # Tools and permissions
@@ -211,12 +219,7 @@ class Options:
         return self.replace(env={**self.env, **variables})
 
     def __repr__(self) -> str:
-        changed = [
-            f"{each.name}={value!r}"
-            for each in dataclasses.fields(self)
-            if (value := getattr(self, each.name)) != getattr(_DEFAULTS, each.name)
-            and not each.name.startswith("_")
-        ]
+        changed = [f"{name}={value!r}" for name, value in changed_fields(self).items()]
         return f"Options({', '.join(changed)})"
 
 
@@ -231,6 +234,17 @@ def spelt(options: Options, way: Literal["flag", "variable", "handshake"]) -> di
     return {
         n: v for n, v in values.items() if v is not None and (v is not False or way == "variable")
     }
+
+
+def checked_changes(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Check values for `Options.replace`, as far as can be done without the other fields."""
+    for name in changes.keys() - _CHECKS.keys():
+        c.one_of(*_CHECKS, listed=False)("An option's name", name)
+    return {name: _CHECKS[name](name, value) for name, value in changes.items()}
+
+
+def changed_fields(options: Options) -> dict[str, Any]:
+    return {n: v for n in _CHECKS if (v := getattr(options, n)) != getattr(_DEFAULTS, n)}
 
 
 def stand_in(options: Options) -> Any:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from inspect import isawaitable
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 import trio
 
@@ -14,12 +15,17 @@ from .._errors import ClaudeError, OptionsError, SessionClosedError
 from .._groups import lone_error
 from .._options import checks
 from .._options.options import Options
-from .._protocol.prompts import PromptInput, check_prompt
-from .._protocol.result import ResultMessage, TurnTimeoutError
+from .._protocol.prompts import PromptInput
+from .._protocol.result import ResultMessage
 from .._protocol.state import End
-from .._session.opening import checked
-from .._session.session import Session
-from .slots import Slots
+from .._session.connection import Connection
+from .._session.opening import checked, connect
+from .._session.session import Session, cut_off
+from .batch import Batch, Brake, Jobs, Source, budgets_for
+from .forecast import Spare, is_one_of_a_kind
+from .jobs import Job, Outcome
+from .journal import open_journal
+from .slots import Lease, Slots
 
 
 class Pool:
@@ -27,24 +33,94 @@ class Pool:
 
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
+        self._brake = Brake()
 
     @asynccontextmanager
-    async def session(self) -> AsyncIterator[Session]:
-        """Yield a session that nobody has used, waiting in line if all are taken.
+    async def session(self, **changes: Any) -> AsyncIterator[Session]:
+        """Yield a session with no history, waiting in line if all are taken.
 
-        The block keeps every promise of `open_session`: leaving it ends that CLI. If starts keep
-        failing, this raises the last start's error.
+        `changes` are to the pool's options. The block keeps every promise of `open_session`:
+        leaving it ends that CLI, unless the pool can reuse it. If starts keep failing, this raises
+        the last start's error.
         """
+        slots = self._slots
+        options = slots.options.replace(**changes) if changes else slots.options
+        lease = await slots.take()
+        try:
+            slots.forecast.note(options)
+            spare, connection = lease.spare, lease.connection
+            if spare and connection and await slots.forecast.fit(spare, connection, options):
+                block = self._borrowed(lease, connection)
+            else:
+                await lease.end_session()
+                block = self._started(options)
+            async with block as session:
+                yield session
+        finally:
+            if not lease.kept:
+                await lease.end_session()
+            lease.returned.set()
+
+    @asynccontextmanager
+    async def _borrowed(self, lease: Lease, connection: Connection) -> AsyncIterator[Session]:
         with lone_error():
             async with trio.open_nursery() as nursery:
-                lease = await self._slots.take()
                 nursery.start_soon(lease.relay_errors)
                 try:
-                    async with Session(lease.connection) as session:
+                    async with Session(connection) as session:
                         yield session
+                        is_wanted = self._slots.forecast.spare == Spare(connection.options)
+                        if lease.wear and is_wanted and lease.wear.allows_reuse():
+                            cut_off(session, connection)
+                            lease.keep()
                 except SessionClosedError:
-                    if lease.connection.state.end is not End.CALLBACK_FAILED:
+                    if connection.state.end is not End.CALLBACK_FAILED:
                         raise  # otherwise `relay_errors` raises the cause itself
+
+    @asynccontextmanager
+    async def _started(self, options: Options) -> AsyncIterator[Session]:
+        with lone_error():
+            async with trio.open_nursery() as nursery:
+                async with self._slots.starting:
+                    session = await connect(nursery, options)
+                async with session:
+                    yield session
+
+    @asynccontextmanager
+    async def run(
+        self,
+        jobs: Jobs,
+        retries: int = 0,
+        budget_usd: float | None = None,
+        timeout: float | None = None,  # noqa: ASYNC109 (it is per attempt)
+        journal: str | os.PathLike[str] | None = None,
+    ) -> AsyncIterator[AsyncIterator[Outcome]]:
+        """Run each `Job` or prompt in a session of its own, and yield an iterator of `Outcome`s.
+
+        They come as the jobs end. `jobs` may be lazy or async. Overload, rate limits and a crashed
+        CLI are tried again up to `retries` times, **which repeats the job's side effects**.
+        `timeout` is for each attempt. Jobs that have succeeded in `journal` are not run again.
+        Leaving the block stops everything.
+        """
+        limit = math.inf if timeout is None else checks.seconds("timeout", timeout)
+        if retries != 0:
+            checks.count("retries", retries)
+        checks.optional(checks.amount)("budget_usd", budget_usd)
+        sender, outcomes = trio.open_memory_channel[Outcome](0)
+        with ExitStack() as stack, lone_error():
+            log = None if journal is None else stack.enter_context(open_journal(journal))
+            if log:
+                await trio.to_thread.run_sync(log.load)
+            budgets = budgets_for(budget_usd, self._slots.options.budget, log)
+            batch = Batch(
+                self.session, self._brake, Source(jobs, log), retries, limit, budgets, log
+            )
+            async with trio.open_nursery() as nursery:
+                with sender:
+                    for _ in range(self._slots.size):
+                        nursery.start_soon(batch.work, sender.clone())
+                yield outcomes
+                nursery.cancel_scope.cancel()
 
     @overload
     async def map(
@@ -82,66 +158,40 @@ class Pool:
         """
         if isinstance(prompts, str):
             raise TypeError("map takes a list of prompts. For a single one, use [prompt].")
-        limit = math.inf if timeout is None else checks.seconds("timeout", timeout)
-        todo = list(prompts)
-        for prompt in todo:  # a bad one is refused before any money is spent
-            check_prompt(prompt)
-        queue = enumerate(todo)
-        outcomes: dict[int, ResultMessage | ClaudeError] = {}
-        failures: list[ClaudeError] = []
-
-        async def work() -> None:
-            for index, prompt in queue:
-                try:
-                    outcomes[index] = await self._ask(prompt, limit)
-                except ClaudeError as error:
-                    error.add_note(f"This was prompt {index} of the batch.")
-                    outcomes[index] = error
-                    if not collect_errors:  # raised below, so that several at once are no group
-                        failures.append(error)
-                        nursery.cancel_scope.cancel()
-                        return
-                if on_progress and isawaitable(reported := on_progress(len(outcomes), len(todo))):
+        jobs = [Job(prompt, index) for index, prompt in enumerate(prompts)]
+        ends: dict[object, Any] = {}
+        async with self.run(jobs, timeout=timeout) as outcomes:
+            async for outcome in outcomes:
+                ends[outcome.job.id] = outcome.result or outcome.error
+                if outcome.error:
+                    outcome.error.add_note(f"This was prompt {outcome.job.id} of the batch.")
+                    if not collect_errors:
+                        raise outcome.error
+                if on_progress and isawaitable(reported := on_progress(len(ends), len(jobs))):
                     await reported
-
-        with lone_error():
-            async with trio.open_nursery() as nursery:
-                for _ in range(min(self._slots.size, len(todo))):
-                    nursery.start_soon(work)
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if failures:
-            raise failures[0]
-        return [outcomes[index] for index in range(len(todo))]
-
-    async def _ask(self, prompt: PromptInput, limit: float) -> ResultMessage:
-        async with self.session() as session, session.turn(prompt) as turn:
-            with trio.move_on_after(limit):
-                return await turn.wait()
-        raise TurnTimeoutError(
-            f"The prompt was interrupted after {limit:g} s. Raise timeout, or ask for less.",
-            turn.result,
-        )
+        return [ends[job.id] for job in jobs]
 
 
 @asynccontextmanager
-async def open_pool(options: Options | None = None, *, size: int) -> AsyncIterator[Pool]:
+async def open_pool(
+    options: Options | None = None, *, size: int, reuse: bool = False
+) -> AsyncIterator[Pool]:
     """Start `size` sessions, and yield a `Pool` that replaces each one after its use.
 
     There are never more than `size` CLIs, spare and in use together. However the block is left,
-    all of them are gone afterwards.
+    all of them are gone afterwards. With `reuse`, a CLI that has left nothing behind is cleared
+    and used again, for the same options and folder.
     """
     options = checked(options)
     checks.count("size", size)
-    if options.continue_conversation or options.session_id or options.record_to:
+    if is_one_of_a_kind(options):
         raise OptionsError(
-            "A pool's sessions would share one history or file. "
-            "Leave out continue_conversation, session_id and record_to."
+            "A pool's sessions would share one history or file. Leave out continue_conversation, "
+            "session_id and record_to, and with resume set fork_session."
         )
-    if options.resume and not options.fork_session:
-        raise OptionsError("A pool's sessions would share the resumed history. Set fork_session.")
     with lone_error():
         async with trio.open_nursery() as nursery:
-            slots = Slots(options, size, nursery)
+            slots = Slots(options, size, checks.flag("reuse", reuse), nursery)
             try:
                 await slots.wait_ready()
                 yield Pool(slots)

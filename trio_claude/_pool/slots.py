@@ -1,7 +1,8 @@
 """The pool's supply of sessions.
 
-Each slot is a task that starts a session, offers it, waits until its borrower is done, and starts
-again. So no session is offered twice, and there are never more than there are slots.
+Each slot is a task that starts a spare, offers it, waits until its borrower is done, and starts
+again. So no session is offered twice, and there are never more than there are slots. A borrower
+that the spare does not fit ends it, and starts its own session in that slot.
 """
 
 from __future__ import annotations
@@ -18,7 +19,9 @@ from .._groups import lone_error
 from .._options.options import Options
 from .._protocol.state import End
 from .._session.connection import Connection
-from .._session.opening import run_connection
+from .._session.running import run_connection
+from .forecast import Forecast, Spare
+from .reuse import Wear
 
 _ATTEMPTS = 3
 _RETRY_DELAY = 0.2
@@ -27,26 +30,39 @@ _SHORTEST_HEALTHY_LIFE = 5.0
 
 
 class Lease:
-    """A session on loan. It runs in its slot's task, but its errors are the borrower's."""
+    """A slot on loan. Its session runs in the slot's task, but its errors are the borrower's."""
 
-    connection: Connection
+    connection: Connection | None = None
+    wear: Wear | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, spare: Spare | None) -> None:
+        self.spare = spare
         self.ready_at = math.inf
         self.taken = False
+        self.kept = False  # whether the borrower has handed the CLI back alive
         self.error: Exception | None = None
-        self.ended = trio.Event()
+        self.ended = trio.Event()  # the CLI is no longer the borrower's
+        self.returned = trio.Event()
 
     async def relay_errors(self) -> None:
         """Run in the borrower's nursery, to make that block behave as `open_session` does."""
         try:
             await self.ended.wait()
         finally:
+            if not self.kept:
+                await self.end_session()
+                if self.error:
+                    raise self.error
+
+    async def end_session(self) -> None:
+        if self.connection:
             self.connection.ending.begin(End.CLOSED)
             with trio.CancelScope(shield=True):  # bounded by the keeper's ladder
                 await self.ended.wait()
-            if self.error:
-                raise self.error
+
+    def keep(self) -> None:
+        self.kept = True
+        self.ended.set()
 
 
 class _Failure(NamedTuple):
@@ -55,14 +71,16 @@ class _Failure(NamedTuple):
 
 
 class Slots:
-    def __init__(self, options: Options, size: int, nursery: trio.Nursery) -> None:
+    def __init__(self, options: Options, size: int, reuse: bool, nursery: trio.Nursery) -> None:
         self.size = size
-        self._options = options
+        self.options = options
+        self.forecast = Forecast(options)
+        # Starting is CPU-bound, so starting more at once would only make each one time out.
+        self.starting = trio.CapacityLimiter(2 * (os.cpu_count() or 1))
+        self._reuse = reuse
         self._nursery = nursery
         self._offer, self._offers = trio.open_memory_channel[Lease | _Failure](0)
         self._moments = itertools.count()
-        # Starting is CPU-bound, so starting more at once would only make each one time out.
-        self._starting = trio.CapacityLimiter(2 * (os.cpu_count() or 1))
         self._unready = set(range(size))
         self._ready = trio.Event()
         self._first_failure: Exception | None = None
@@ -94,26 +112,35 @@ class Slots:
 
     async def _fill(self, slot: int) -> None:
         while True:
-            if error := await self._lend_one(slot):
+            spare = self.forecast.spare
+            error = await self._lend_one(slot, spare) if spare else None
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if spare is None or (error and spare != Spare(self.options)):
+                # The borrower starts its own, and so hears at first hand of what is wrong.
+                self.forecast.can_park &= not (spare and spare.parked)
+                await self._offer.send(empty := Lease(None))
+                await empty.returned.wait()
+            elif error:
                 if not self._ready.is_set():
                     self._first_failure = error
                     self._ready.set()
-                await trio.lowlevel.checkpoint_if_cancelled()
                 # Nothing more is started until somebody has asked for a session.
                 await self._offer.send(_Failure(error, next(self._moments)))
 
-    async def _lend_one(self, slot: int) -> Exception | None:
+    async def _lend_one(self, slot: int, spare: Spare) -> Exception | None:
         """Start sessions until one is borrowed. Returns the error if that keeps failing."""
         failures = 0
         while True:
-            lease = Lease()
+            leases = [Lease(spare)]  # a CLI that is used again gets a new one in this place
             try:
-                await self._run(slot, lease)
+                await self._run(slot, spare, leases)
             except Exception as error:
-                lease.error = error
+                leases[0].error = error
             finally:
-                lease.ended.set()
+                leases[0].ended.set()
+            [lease] = leases
             if lease.taken:
+                await lease.returned.wait()
                 return None
             aged = trio.current_time() - lease.ready_at > _SHORTEST_HEALTHY_LIFE
             failures = 0 if aged else failures + 1
@@ -121,24 +148,33 @@ class Slots:
                 return lease.error
             await trio.sleep(_RETRY_DELAY * failures)
 
-    async def _run(self, slot: int, lease: Lease) -> None:
-        """Return when the session has ended. Raises if it was never borrowed."""
+    async def _run(self, slot: int, spare: Spare, leases: list[Lease]) -> None:
+        """Return when the session has ended. Raises if it ended while on offer."""
         with lone_error():
             async with trio.open_nursery() as nursery:
-                async with self._starting:
-                    lease.connection = await nursery.start(run_connection, self._options)
-                lease.ready_at = trio.current_time()
+                async with self.starting:
+                    connection: Connection = await nursery.start(run_connection, spare.to_start())
+                leases[0].ready_at = trio.current_time()
                 self._unready.discard(slot)
                 if not self._unready:
                     self._ready.set()
-                ending = lease.connection.ending
                 async with trio.open_nursery() as offering:
-                    offering.start_soon(self._make_offer, lease)
-                    await ending.begun.wait()
+                    offering.start_soon(self._keep_offering, connection, leases)
+                    await connection.ending.begun.wait()
                     offering.cancel_scope.cancel()
-        if not lease.taken:
-            await ending.raise_error()
+        if not leases[0].taken:
+            await connection.ending.raise_error()
 
-    async def _make_offer(self, lease: Lease) -> None:
-        await self._offer.send(lease)
-        lease.taken = True
+    async def _keep_offering(self, connection: Connection, leases: list[Lease]) -> None:
+        wear = Wear(connection) if self._reuse else None
+        while True:
+            [lease] = leases
+            lease.connection, lease.wear = connection, wear
+            await self._offer.send(lease)
+            lease.taken = True
+            await lease.returned.wait()
+            if not (lease.kept and wear and await wear.clear()):
+                connection.ending.begin(End.CLOSED)
+                return
+            leases[0] = Lease(Spare(connection.options))
+            leases[0].ready_at = -math.inf

@@ -77,8 +77,7 @@ class Block(Generic[T]):
             pass
         await self._close(cancel=exc_value is not None)
         # Such as a callback's exception, which outranks the errors that it has caused.
-        is_cancellation = exc_value is not None and not isinstance(exc_value, Exception)
-        if self._job.error and (broke_in or not is_cancellation):
+        if self._job.error:
             raise self._job.error
 
     async def _close(self, *, cancel: bool) -> None:

@@ -65,6 +65,8 @@ def blocking(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _mirrored(value: Any) -> Any:
     mirror = Mirror._by_class.get(type(value))
+    if mirror is None and isinstance(value, AsyncIterator):
+        return BlockingIterator(value)
     return mirror(value) if mirror else value
 
 

@@ -17,6 +17,7 @@ import trio
 
 from .._callbacks.calling import thread_caller
 from .._callbacks.visitors import Visitor, visitor
+from .._errors import RewindError
 from .._protocol.result import TurnTimeoutError
 from .thread import Job, Portal, Signal, hold, let_go
 
@@ -94,7 +95,8 @@ class Face(ABC):
             except BaseException:
                 if undo and job.value:
                     portal.soon(undo, job.value)
-                raise
+                if not isinstance(job.error, RewindError):  # which a cancellation must not hide
+                    raise
         finally:
             await self.let_go(portal)
         if job.error:

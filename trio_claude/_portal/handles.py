@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+import sys
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from inspect import isawaitable
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
@@ -11,6 +13,8 @@ from .._callbacks.visitors import await_at_home
 from .._errors import ClaudeError
 from .._options.options import Options
 from .._pool import pool
+from .._pool.batch import Jobs
+from .._pool.jobs import Outcome
 from .._protocol.messages import Message
 from .._protocol.prompts import PromptInput
 from .._protocol.replies import ServerInfo
@@ -149,6 +153,7 @@ class Session(Handle):
     mcp_status = call_in_portal(session.Session.mcp_status)
     reconnect_mcp_server = call_in_portal(session.Session.reconnect_mcp_server)
     toggle_mcp_server = call_in_portal(session.Session.toggle_mcp_server)
+    usage = call_in_portal(session.Session.usage)
     context_usage = call_in_portal(session.Session.context_usage)
     rewind_files = call_in_portal(session.Session.rewind_files)
     stop_task = call_in_portal(session.Session.stop_task)
@@ -161,8 +166,13 @@ class Session(Handle):
         let_go(portal)
         self._messages: Bridge[Message] | None = None
 
-    def turn(self, prompt: PromptInput, *, expand: bool = False) -> Block[Turn]:
-        return _turn_block(self._face, lambda: self._real.turn(prompt, expand=expand))
+    def turn(
+        self, prompt: PromptInput, *, expand: bool = False, rewind_on_failure: bool = False
+    ) -> Block[Turn]:
+        return _turn_block(
+            self._face,
+            lambda: self._real.turn(prompt, expand=expand, rewind_on_failure=rewind_on_failure),
+        )
 
     def continue_turn(self) -> Block[Turn]:
         return _turn_block(self._face, self._real.continue_turn)
@@ -208,8 +218,23 @@ class Session(Handle):
 class Pool(Handle):
     """As `trio_claude.Pool`."""
 
-    def session(self) -> Block[Session]:
-        return Block(self._face, self._real.session, functools.partial(Session, self._face))
+    def session(self, **changes: Any) -> Block[Session]:
+        start = functools.partial(self._real.session, **changes)
+        return Block(self._face, start, functools.partial(Session, self._face))
+
+    def run(
+        self,
+        jobs: Jobs,
+        retries: int = 0,
+        budget_usd: float | None = None,
+        timeout: float | None = None,
+        journal: str | os.PathLike[str] | None = None,
+    ) -> Block[AsyncIterator[Outcome]]:
+        def present(outcomes: AsyncIterator[Outcome]) -> AsyncIterator[Outcome]:
+            return Bridge(self._face, lambda: outcomes, lambda _: sys.maxsize)  # none is run ahead
+
+        start = functools.partial(self._real.run, jobs, retries, budget_usd, timeout, journal)
+        return Block(self._face, start, present)
 
     async def map(
         self,
@@ -245,18 +270,37 @@ class Openers:
         return Block(self._face, start, functools.partial(Session, self._face))
 
     def query(
-        self, prompt: PromptInput, options: Options | None = None, *, expand: bool = False
+        self,
+        prompt: PromptInput,
+        options: Options | None = None,
+        *,
+        expand: bool = False,
+        rewind_on_failure: bool = False,
     ) -> Block[Turn]:
         """As `trio_claude.query`."""
-        return _turn_block(self._face, lambda: opening.query(prompt, options, expand=expand))
+        return _turn_block(
+            self._face,
+            lambda: opening.query(
+                prompt, options, expand=expand, rewind_on_failure=rewind_on_failure
+            ),
+        )
 
     async def ask(
-        self, prompt: PromptInput, options: Options | None = None, *, expand: bool = False
+        self,
+        prompt: PromptInput,
+        options: Options | None = None,
+        *,
+        expand: bool = False,
+        rewind_on_failure: bool = False,
     ) -> ResultMessage:
         """As `trio_claude.ask`."""
-        return await self._face.call(lambda: opening.ask(prompt, options, expand=expand))
+        return await self._face.call(
+            lambda: opening.ask(prompt, options, expand=expand, rewind_on_failure=rewind_on_failure)
+        )
 
-    def open_pool(self, options: Options | None = None, *, size: int) -> Block[Pool]:
+    def open_pool(
+        self, options: Options | None = None, *, size: int, reuse: bool = False
+    ) -> Block[Pool]:
         """As `trio_claude.open_pool`."""
-        start = functools.partial(pool.open_pool, options, size=size)
+        start = functools.partial(pool.open_pool, options, size=size, reuse=reuse)
         return Block(self._face, start, functools.partial(Pool, self._face))

@@ -45,13 +45,16 @@ class Child(Protocol):
     async def read_file(self, path: str, /) -> bytes | None:
         """A regular file's content as the CLI sees it, or `None`."""
 
+    def is_alone(self) -> bool:
+        """Whether it is certain that no process that the CLI started is left."""
+
     def close(self) -> None: ...
 
 
 def spawn(options: Options, launch: Launch) -> Child:
     """Begin to start the CLI. This is no checkpoint."""
     if start := stand_in(options):
-        child: Child = start(launch)
+        child: Child = start(launch, options)
         return child
     if not POSIX:
         raise ClaudeError(

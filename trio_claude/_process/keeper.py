@@ -170,10 +170,10 @@ def send(pid: int, number: int) -> bool:
     return True
 
 
-def children(parent: int) -> "set[int]":
-    """The children of a single-threaded process. Empty where there is no /proc."""
+def children(parent: int, thread: int = 0) -> "set[int]":
+    """The children of a process's main thread, or of another. Empty where there is no /proc."""
     try:
-        with open(f"/proc/{parent}/task/{parent}/children", "rb") as file:
+        with open(f"/proc/{parent}/task/{thread or parent}/children", "rb") as file:
             return set(map(int, file.read().split()))
     except OSError:  # a kernel built without that file
         return {pid for pid, (_, its_parent) in processes().items() if its_parent == parent}

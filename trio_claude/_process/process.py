@@ -127,6 +127,13 @@ class KeptProcess:
     async def read_file(self, path: str) -> bytes | None:
         return await trio.to_thread.run_sync(keeper.read_file, path, abandon_on_cancel=True)
 
+    def is_alone(self) -> bool:
+        below = keeper.children(self._keeper.pid)
+        if not SUBREAPER or below != {self.pid}:
+            return False
+        threads = os.listdir(f"/proc/{self.pid}/task")
+        return not any(keeper.children(self.pid or 0, int(thread)) for thread in threads)
+
     def close(self) -> None:
         self._lifeline.close()
         self._stdin.close()

@@ -15,7 +15,7 @@ _PYTHON_ONLY = re.compile(r"\(\?[A-Za-z#]|\\[AZ]")
 _RULE = re.compile(r"[^()]+|[^() ,]+\(.*\)", re.DOTALL)
 # The CLI splits its list at each space or comma, unless the last bracket before it was "(".
 _SPLITS = re.compile(r"\)[^(]*[ ,]")
-_TOOLS = [
+TOOLS = [
     "Agent",
     "AskUserQuestion",
     "Bash",
@@ -43,12 +43,12 @@ _TOOLS = [
     "Workflow",
     "Write",
 ]
-_BY_LOWER_CASE = {tool.lower(): tool for tool in _TOOLS}
+_BY_LOWER_CASE = {tool.lower(): tool for tool in TOOLS}
 
 
 def tool_problem(name: str) -> str | None:
     """Other releases have other tools, so only a near miss of a known one counts as a mistake."""
-    if name in _TOOLS:
+    if name in TOOLS:
         return None
     for close in difflib.get_close_matches(name.lower(), _BY_LOWER_CASE, n=1, cutoff=0.85):
         return f"names no tool. Did you mean '{_BY_LOWER_CASE[close]}'?"

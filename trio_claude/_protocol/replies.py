@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from .base import CamelValue, Value
+from .result import ModelUsage
 from .system import McpServerStatus
 
 
@@ -70,6 +71,17 @@ class RewindResult(CamelValue, frozen=True):
     files_changed: list[str] = []
     insertions: int = 0
     deletions: int = 0
+
+
+class SessionUsage(Value, frozen=True):
+    """What the conversation has cost, up to the model's last finished reply."""
+
+    total_cost_usd: float
+    model_usage: dict[str, ModelUsage] = {}
+
+
+class UsageReply(Value, frozen=True):
+    session: SessionUsage
 
 
 class McpChanges(Value, frozen=True):

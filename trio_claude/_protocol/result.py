@@ -169,6 +169,14 @@ def missing_result(
     return result
 
 
+def can_pass(result: ResultMessage) -> bool:
+    """Whether a failure is the API's overload, rate limit or outage, and so may not recur."""
+    if (status := result.api_error_status) is not None:
+        return status in (408, 409, 429) or status >= 500
+    signs = ("connect", "overload", "timed out")
+    return result.terminal_reason == "api_error" and any(s in result.text.lower() for s in signs)
+
+
 def failure_of(result: ResultMessage) -> TurnFailedError | None:
     """The error that this result stands for, if it is no answer."""
     detail = "; ".join(result.errors) or result.text or "no details"
@@ -185,22 +193,36 @@ def failure_of(result: ResultMessage) -> TurnFailedError | None:
     )
     if result.is_error or result.subtype.startswith("error") or cut_short:
         reason = result.terminal_reason or result.subtype
-        advice = _ADVICE.get(reason, "See this error's .result for more.")
+        advice = _api_advice(result) if reason == "api_error" else _ADVICE.get(reason, _MORE)
         return TurnFailedError(f"The turn failed ({reason}): {detail}\n{advice}", result)
     # A blocked prompt is a `success` in which neither the model nor a /command ran.
     if result.num_turns == 0 and result.local_command is None and "num_turns" in result.data:
-        return TurnFailedError(
-            f"The prompt did not reach the model: {detail}\nCheck the UserPromptSubmit hooks.",
-            result,
-        )
+        by_hook = "hook" in detail.lower() or not result.text
+        advice = "Check the UserPromptSubmit hooks." if by_hook else _COMMAND_ADVICE
+        return TurnFailedError(f"The prompt did not reach the model: {detail}\n{advice}", result)
     return None
 
 
+def _api_advice(result: ResultMessage) -> str:
+    status = result.api_error_status
+    if status == 429:
+        return "The account is at its rate limit. Wait, or run fewer sessions at once."
+    if can_pass(result):
+        return "The API is overloaded or out of reach. Try again later, or set fallback_model."
+    if status == 404:
+        return "Check the model's name."
+    if status in (None, 401, 403):
+        return "Check the API key or the login."
+    return "The API refused the request, for the reason above."
+
+
+_MORE = "See this error's .result for more."
+_COMMAND_ADVICE = "Session.server_info.commands lists the /commands that work here."
 _ADVICE = {
     "stop_hook_prevented": "A Stop hook ended it. Check the hooks in the CLI's settings.",
     "tool_deferred": "A hook deferred a tool call. Resume the session, and use continue_turn.",
     UNANSWERED: "A UserPromptSubmit hook may have denied it. The session is still usable.",
-    "api_error": "Check the API key or login and the model's name, or try again later.",
+    "prompt_too_long": "Send less, or compact the conversation.",
     "max_turns": "Raise Options.max_turns, or ask for less at once.",
     "budget_exhausted": "Open a new session with a higher Options.max_budget_usd.",
 }

@@ -122,7 +122,14 @@ class Ended(NamedTuple):
 
 # A frame among the decisions is one for the layers above to act on.
 Decision: TypeAlias = (
-    Deliver | Continued | Ended | InitMessage | ControlRequest | ControlCancel | ControlResponse
+    Deliver
+    | Continued
+    | Ended
+    | InitMessage
+    | ResultMessage
+    | ControlRequest
+    | ControlCancel
+    | ControlResponse
 )
 
 _CONTINUATION = "continuation"  # in place of a uuid, as it has no prompt
@@ -230,7 +237,7 @@ class State:
     def _on_steering(self, frame: Frame) -> list[Decision]:
         match frame:
             case ResultMessage():
-                return self._on_result(frame)
+                return [frame, *self._on_result(frame)]
             case Lifecycle(prompt_id, state):
                 return self._on_lifecycle(prompt_id, state)
             case SessionStateMessage():

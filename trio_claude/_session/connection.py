@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Awaitable, Callable, Sequence
 
 import trio
@@ -70,6 +71,19 @@ class Connection:
         """Call this last, once `run` is over and the observers are closed."""
         self._announce_end()
         self.ending.finished.set()
+
+    def closed_copy(self) -> Connection:
+        """What a `Session` is left with when its CLI goes on to another user."""
+        closed = copy.copy(self)
+        closed.state = State()
+        closed.state.session_id = self.state.session_id
+        closed.state.total_cost_usd = self.state.total_cost_usd
+        closed.ending = Ending(closed.state)
+        closed.ending.begin(End.CLOSED)
+        closed.requests = Requests(self.actor, closed.state, closed.ending)
+        closed.router = Router(closed.state, closed.requests, self.dispatcher, [], 1, lambda: None)
+        closed.finish()
+        return closed
 
     async def release(self, result: ResultMessage) -> None:
         """Wait until no observer holds this result back."""

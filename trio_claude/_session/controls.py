@@ -12,7 +12,14 @@ from .._options import checks, values
 from .._options.servers import ExternalServer, external_server, server_config
 from .._protocol import requests
 from .._protocol.permissions import PermissionMode
-from .._protocol.replies import ContextUsage, McpChanges, McpStatus, RewindResult
+from .._protocol.replies import (
+    ContextUsage,
+    McpChanges,
+    McpStatus,
+    RewindResult,
+    SessionUsage,
+    UsageReply,
+)
 from .._protocol.salvage import salvage
 from .._protocol.system import McpServerStatus
 from .connection import Connection
@@ -81,6 +88,10 @@ class Controls:
     async def toggle_mcp_server(self, name: str, enabled: bool) -> None:
         """Switch an MCP server and its tools on or off."""
         await self._request(requests.mcp_toggle(name, enabled))
+
+    async def usage(self) -> SessionUsage:
+        """Return the cost so far. Unlike `total_cost_usd`, it moves in the middle of a turn."""
+        return (await self._typed(requests.USAGE, UsageReply)).session
 
     async def context_usage(self) -> ContextUsage:
         """Return how full the context window is, and with what."""

@@ -34,7 +34,7 @@ class Exchange:
     """`free` lets the next turn start. `sent` is the size of the prompt's line."""
 
     def __init__(
-        self, connection: Connection, turn: OpenTurn, free: Callable[[], None], sent: int
+        self, connection: Connection, turn: OpenTurn, free: Callable[[], None] | None, sent: int
     ) -> None:
         self.prompt, self.mailbox, self.ended = turn.prompt, turn.mailbox, turn.ended
         self.outcome: ResultMessage | ClaudeError | None = None
@@ -87,7 +87,8 @@ class Exchange:
         await self.ended.wait()
         if self.outcome is None:
             self.outcome = await self._outcome()
-            self._free()
+            if self._free:
+                self._free()
         return self.outcome
 
     async def _outcome(self) -> ResultMessage | ClaudeError:

@@ -53,6 +53,9 @@ class Observer:
     def turn_began(self, init: InitMessage) -> None:
         """The CLI has begun a turn, for a prompt of ours or of its own."""
 
+    def result_came(self, result: ResultMessage) -> None:
+        """Called for each result from the CLI, prompted or not, before its prompts end."""
+
     def prompt_ended(self, prompt: Prompt) -> None:
         """Called exactly once for each prompt that was sent."""
 

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 import trio
 
 from .._groups import lone_error
 from .._options.options import Options
-from .._process.launch import prepare
 from .._protocol.prompts import PromptInput
 from .._protocol.result import ResultMessage
-from .connection import Connection
-from .handshake import shake_hands
-from .parts import observers_for
+from .running import run_connection
 from .session import Session
 from .turn import Turn
 
@@ -27,26 +24,6 @@ async def connect(nursery: trio.Nursery, options: Options | None = None) -> Sess
     nothing behind.
     """
     return Session(await nursery.start(run_connection, checked(options)))
-
-
-@trio.lowlevel.enable_ki_protection
-async def run_connection(options: Options, task_status: trio.TaskStatus[Connection]) -> None:
-    """A session's whole life. It has started once the handshake is over."""
-
-    async def start() -> None:
-        connection.server_info = await shake_hands(connection)
-        task_status.started(connection)
-
-    await trio.lowlevel.checkpoint_if_cancelled()
-    launch = prepare(options)
-    with ExitStack() as last:
-        async with AsyncExitStack() as stack:
-            observers = [await stack.enter_async_context(each) for each in observers_for(options)]
-            for observer in observers:
-                launch = observer.adapt(launch)
-            connection = Connection(options, launch, observers)
-            last.callback(connection.finish)
-            await connection.run(start)
 
 
 def checked(options: Options | None) -> Options:
@@ -74,19 +51,34 @@ async def open_session(
 
 @asynccontextmanager
 async def query(
-    prompt: PromptInput, options: Options | None = None, *, expand: bool = False
+    prompt: PromptInput,
+    options: Options | None = None,
+    *,
+    expand: bool = False,
+    rewind_on_failure: bool = False,
 ) -> AsyncIterator[Turn]:
-    """Open a session for a single turn, and yield that `Turn`. Leaving the block ends both."""
-    async with open_session(options) as session, session.turn(prompt, expand=expand) as turn:
-        yield turn
+    """Open a session for a single turn, and yield that `Turn`. Leaving the block ends both.
+
+    `rewind_on_failure` is as in `Session.turn`, so it does not undo what Bash changed.
+    """
+    if rewind_on_failure:
+        options = checked(options).replace(enable_file_checkpointing=True)
+    async with open_session(options) as session:
+        async with session.turn(prompt, expand=expand, rewind_on_failure=rewind_on_failure) as turn:
+            yield turn
 
 
 async def ask(
-    prompt: PromptInput, options: Options | None = None, *, expand: bool = False
+    prompt: PromptInput,
+    options: Options | None = None,
+    *,
+    expand: bool = False,
+    rewind_on_failure: bool = False,
 ) -> ResultMessage:
     """Run a single turn in a session of its own, and return its result.
 
-    Raises `TurnFailedError` if the turn fails. Cancelling this ends the CLI.
+    Raises `TurnFailedError` if the turn fails. Cancelling this ends the CLI. `rewind_on_failure`
+    is as in `Session.turn`, so it does not undo what Bash changed.
     """
-    async with query(prompt, options, expand=expand) as turn:
+    async with query(prompt, options, expand=expand, rewind_on_failure=rewind_on_failure) as turn:
         return await turn.wait()

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from .._options.options import Options
+from .meter import Meter
 from .observers import Observer
 from .recorder import open_recorder
 
 
 def observers_for(options: Options) -> Iterator[AbstractAsyncContextManager[Observer]]:
     """Each is entered before the CLI starts, and left after it has been reaped."""
+    yield nullcontext(Meter(options.budget))
     if options.store is not None:
         yield _load("conversations._mirror").open_mirror(options.store, options)
     if options.tracing:

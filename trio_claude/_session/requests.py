@@ -11,7 +11,7 @@ import trio
 from .._errors import ControlError
 from .._process.actor import Actor
 from .._protocol.control import Reply, request_line
-from .._protocol.requests import INTERRUPT, Request, apply_settings
+from .._protocol.requests import INTERRUPT, Request, apply_settings, changes_nothing
 from .._protocol.state import State
 from .._waiting import set_within
 from .ending import Ending
@@ -29,6 +29,7 @@ class Requests:
         self._state = state
         self._ending = ending
         self._pending: dict[str, _Pending] = {}
+        self.changed_settings = False
         self._env: Mapping[str, Any] = {}
         self._ids = map("req-{}".format, itertools.count(1))
 
@@ -39,6 +40,7 @@ class Requests:
     def tell(self, request: Request) -> str:
         """Write a request without waiting for its reply, and return its id."""
         request_id = next(self._ids)
+        self.changed_settings = self.changed_settings or not changes_nothing(request)
         request = self._keeping_env(request)
         self._actor.outbox.write(request_line(request_id, *request))
         if request.subtype == INTERRUPT.subtype:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import trio
 
@@ -13,6 +14,7 @@ from .._protocol.control import ControlCancel, ControlRequest, ControlResponse
 from .._protocol.errors import BufferLimitError
 from .._protocol.frames import Frame
 from .._protocol.messages import Message
+from .._protocol.result import ResultMessage
 from .._protocol.state import Continued, Decision, Deliver, Ended, Prompt, State
 from .._protocol.system import InitMessage
 from .mailbox import Mailbox, TurnMailbox
@@ -77,6 +79,15 @@ class Router:
         self.duplex = self.duplex or not quiet
         self._note_sent(self._state.send(prompt_id, quiet=quiet), line)
 
+    @contextmanager
+    def watched_by(self, observer: Observer | None) -> Iterator[None]:
+        before, self._see = self._see, [*self._see, *([observer.saw] if observer else ())]
+        try:
+            yield
+        finally:
+            if observer:
+                self._see = before
+
     def _admit(self) -> None:
         for observer in self._observers:
             observer.admit()
@@ -132,6 +143,11 @@ class Router:
         finally:
             self._impatient -= 1
 
+    def start_afresh(self) -> None:
+        """Those who were reading `messages()` get nothing of the session's next user."""
+        self.unclaimed.close()
+        self.unclaimed, self.duplex = Mailbox(self._limit, self._wake_pump), False
+
     def close(self) -> None:
         self._waiting_calls.clear()
         self._carry_out(self._state.finish())
@@ -174,6 +190,9 @@ class Router:
                     self._leave_unclaimed(messages)
                 case InitMessage():
                     inits.append(decision)
+                case ResultMessage():
+                    for observer in self._observers:
+                        observer.result_came(decision)
                 case Ended(prompt):
                     self._end(prompt)
                 case ControlResponse(reply):

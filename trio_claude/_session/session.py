@@ -22,6 +22,7 @@ from .exchange import Exchange
 from .queue import TurnQueue
 from .shared import History, SharedTurn
 from .turn import Turn
+from .undoing import Undo
 
 
 class Session(Controls, trio.abc.AsyncResource):
@@ -59,15 +60,22 @@ class Session(Controls, trio.abc.AsyncResource):
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
-    async def turn(self, prompt: PromptInput, *, expand: bool = False) -> AsyncIterator[Turn]:
+    async def turn(
+        self, prompt: PromptInput, *, expand: bool = False, rewind_on_failure: bool = False
+    ) -> AsyncIterator[Turn]:
         """Send a prompt, once earlier ones have ended, and yield the `Turn` that answers it.
 
         Leaving the block before the result, by cancellation or otherwise, interrupts the agent
         and waits at most `Options.interrupt_timeout` for it to stop. `/commands` and `@path`
         in the prompt act only with `expand`.
+
+        With `rewind_on_failure`, what the file tools changed is restored if the turn fails or is
+        interrupted, or the block raises; what Bash changed is not. That takes at most 20 s, or
+        raises `RewindError`. It needs `Options.enable_file_checkpointing`.
         """
         self._refuse_deadlock("start a turn")
-        async with self._exchange(*new_prompt(prompt, expand=expand)) as exchange:
+        undo = Undo(self._connection) if rewind_on_failure else None
+        async with self._exchange(*new_prompt(prompt, expand=expand), undo) as exchange:
             yield Turn(exchange)
 
     async def start_turn(
@@ -104,7 +112,9 @@ class Session(Controls, trio.abc.AsyncResource):
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
-    async def _exchange(self, prompt_id: str, line: bytes) -> AsyncIterator[Exchange]:
+    async def _exchange(
+        self, prompt_id: str, line: bytes, undo: Undo | None = None
+    ) -> AsyncIterator[Exchange]:
         """A turn for that line, or with none, the one that the CLI is continuing."""
         leave_queue = await self._queue.enter()
         try:
@@ -122,20 +132,30 @@ class Session(Controls, trio.abc.AsyncResource):
                 )
             if line:
                 self._connection.actor.outbox.write(line)
-            exchange = Exchange(self._connection, turn, leave_queue, len(line))
-            try:
-                yield exchange
-            finally:
-                await exchange.abandon()
+            # The next turn may not start while this one's edits may still be undone.
+            exchange = Exchange(self._connection, turn, None if undo else leave_queue, len(line))
+            with self._router.watched_by(undo):
+                raised = None
+                try:
+                    yield exchange
+                except BaseException as error:
+                    raised = error
+                    raise
+                finally:
+                    await exchange.abandon()
+                    if undo:
+                        await undo.unless_answered(turn.prompt, raised)
         finally:
             leave_queue()
 
-    async def ask(self, prompt: PromptInput, *, expand: bool = False) -> ResultMessage:
+    async def ask(
+        self, prompt: PromptInput, *, expand: bool = False, rewind_on_failure: bool = False
+    ) -> ResultMessage:
         """Run one turn and return its result, or raise `TurnFailedError`.
 
         Cancelling this interrupts the agent, and leaves the session ready for the next turn.
         """
-        async with self.turn(prompt, expand=expand) as turn:
+        async with self.turn(prompt, expand=expand, rewind_on_failure=rewind_on_failure) as turn:
             return await turn.wait()
 
     async def send(
@@ -238,6 +258,12 @@ class Session(Controls, trio.abc.AsyncResource):
                 f"This task cannot {action} while its own turn is unfinished. "
                 "Read that turn to its result or leave its block first; send() steers it."
             )
+
+
+def cut_off(session: Session, connection: Connection) -> None:
+    """Close this handle, but not the CLI behind it."""
+    Session.__init__(session, connection.closed_copy())
+    connection.router.start_afresh()
 
 
 class _Unclaimed:

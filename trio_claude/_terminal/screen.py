@@ -10,8 +10,10 @@ from typing import TextIO
 import msgspec
 
 from .. import events
+from .._protocol.control import to_json
 from .._protocol.result import ResultMessage
-from .._session.turn import Turn
+from .._session.turn import Turn, exchange_of
+from ..events._activity import Activity, ToolStarted
 
 # Every control character but tab and newline, so that no text can move the cursor or start an
 # escape sequence, however it is split into pieces.
@@ -42,7 +44,28 @@ async def _show_json(turn: Turn) -> None:
 
 
 async def _show_text(turn: Turn) -> None:
-    async for event in turn.events():
+    """A turn is read once, so both views are fed from its messages."""
+    exchange = exchange_of(turn)
+    translator, tracker = exchange.translator(), exchange.tracker()
+    async for message in turn:
+        _show_events(exchange.translate(translator, message))
+        for item in tracker.feed(message):
+            _show_activity(item)
+    await turn.wait()
+
+
+def _show_activity(item: Activity) -> None:
+    indent = "  " * bool(item.subagent)
+    if isinstance(item, ToolStarted):
+        show(f"{indent}[tool] {item.name} {summary(to_json(item.input).decode())}", sys.stderr)
+    else:
+        label = "result" if item.error is None else "tool failed"
+        took = "" if item.duration is None else f" ({item.name}, {item.duration:.2f} s)"
+        show(f"{indent}[{label}] {summary(item.error or item.output or '')}{took}", sys.stderr)
+
+
+def _show_events(batch: list[events.Event]) -> None:
+    for event in batch:
         match event:
             case events.OutputTextDelta():
                 show(event.delta, end="")
@@ -54,11 +77,6 @@ async def _show_text(turn: Turn) -> None:
                 show(event.delta, sys.stderr, end="")
             case events.OutputItemDone(item=events.ReasoningItem()):
                 show("", sys.stderr)
-            case events.OutputItemDone(item=events.FunctionCallItem() as call):
-                show(f"[tool] {call.name} {summary(call.arguments)}", sys.stderr)
-            case events.OutputItemDone(item=events.FunctionCallOutputItem() as output):
-                label = "tool failed" if output.is_error else "result"
-                show(f"[{label}] {summary(output.output)}", sys.stderr)
             case events.OutputItemDone(item=events.MessageItem(status="incomplete")):
                 show("[that text was cut off]", sys.stderr)
 

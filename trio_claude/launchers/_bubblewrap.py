@@ -95,7 +95,8 @@ class Bubblewrap(Launcher):
         writable = [cwd, *options.add_dirs]
         if options.persist_session:  # so that the conversation can be resumed
             writable.append(transcripts := config / "projects" / project_key(cwd))
-            transcripts.mkdir(0o700, parents=True, exist_ok=True)
+            (backups := transcripts / "file-history").mkdir(0o700, parents=True, exist_ok=True)
+            yield "--bind", str(backups), str(config / "file-history")  # for rewinding
         for way, paths in (
             ("--ro-bind", needed),
             ("--bind", [*writable, *self.writable]),

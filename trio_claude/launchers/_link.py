@@ -123,6 +123,9 @@ class Link:
         self._send(relay.frame(relay.FILE, os.fsencode(path)))
         return await answer.receive()
 
+    def is_alone(self) -> bool:
+        return False
+
     def close(self) -> None:
         self._carrier.close()
 

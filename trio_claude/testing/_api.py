@@ -128,3 +128,11 @@ def _spelt_out(step: Step, prompt: str, schema: Mapping[str, Any] | None) -> Ste
             )
         case _:
             return step
+
+
+def spoken(message: Json) -> Iterator[str]:
+    """A message's blocks as lines, for the report of a test that failed."""
+    content = message["content"]
+    for block in [{"text": content}] if isinstance(content, str) else content:
+        shown = block.get("text") or block.get("content") or (block.get("name"), block.get("input"))
+        yield f"  {message.get('role', 'user')} {block.get('type', 'text')}: {str(shown)[:300]}"

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 import trio
 
+from .. import _groups
 from .._callbacks.calling import runs_under
+from .._callbacks.visitors import is_alive
 from .._groups import lone_error
 from ._leaks import assert_no_leaks
+from ._strict import Run, current_run
 
-_TRIO = os.path.dirname(trio.__file__) + os.sep
+_NOT_THE_USERS = (
+    *(f"{Path(file).parent}{os.sep}" for file in (trio.__file__, _groups.__file__)),
+    contextlib.__file__,
+)
 
 
 class _Canceller(trio.abc.Instrument):
@@ -21,6 +29,7 @@ class _Canceller(trio.abc.Instrument):
 
     def __init__(self, point: int, nursery: trio.Nursery) -> None:
         self.fired_at: str | None = None
+        self.run = Run()
         self._remaining = point
         self._nursery = nursery
         self._scope: trio.CancelScope | None = None
@@ -41,15 +50,19 @@ class _Canceller(trio.abc.Instrument):
         if self._counting and self._scope is not None:
             self._remaining -= 1
             if self._remaining == 0:
-                self.fired_at = _position(task)
+                self.fired_at = _position(self._nursery, task)
+                self.run.cancelled = True
                 self._scope.cancel()
 
 
-def _position(task: trio.lowlevel.Task) -> str:
-    stack = task.iter_await_frames() if getattr(task.coro, "cr_frame", None) else ()
-    frames = [(frame.f_code.co_filename, line) for frame, line in stack]
-    own = [f"{file}:{line}" for file, line in frames if not file.startswith(_TRIO)]
-    return f"task {task.name} " + (f"was at {own[-1]}" if own else "had just ended")
+def _position(nursery: trio.Nursery, stepped: trio.lowlevel.Task) -> str:
+    """The user's line: in the task that has just run, or else in the scenario's own."""
+    for task in (stepped, *nursery.child_tasks):
+        stack = task.iter_await_frames() if is_alive(task) else ()
+        for frame, line in reversed(list(stack)):
+            if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+                return f"{frame.f_code.co_filename}:{line}"
+    return "the scenario's end"
 
 
 async def cancel_everywhere(
@@ -84,6 +97,8 @@ async def _run_once(async_fn: Callable[..., Awaitable[object]], point: int, regi
     """Returns whether the run lasted long enough to be cancelled."""
 
     async def scenario(cancellable: AbstractContextManager[trio.CancelScope]) -> None:
+        assert canceller is not None
+        current_run.set(canceller.run)
         if region:
             await async_fn(cancellable)
         else:
@@ -102,7 +117,7 @@ async def _run_once(async_fn: Callable[..., Awaitable[object]], point: int, regi
         if canceller is None or canceller.fired_at is None:
             raise AssertionError(f"The scenario failed without being cancelled: {error}") from error
         raise AssertionError(
-            f"Cancelling at scheduling point {point}, when {canceller.fired_at}, gave "
+            f"{canceller.fired_at}: cancelling here, at scheduling point {point}, gave "
             f"{type(error).__name__}: {error}\nRun it alone with only={point}."
         ) from error
     finally:

@@ -7,7 +7,8 @@ They are not registered as a plugin, so that other test runs never pay for impor
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from typing import Any
 
 import pytest
 
@@ -17,7 +18,14 @@ from ._leaks import assert_no_leaks
 from ._model.model import ScriptedModel, open_scripted_model
 from ._script import Echo
 
-__all__ = ["cancel_everywhere", "fake_cli", "no_leaks", "scripted_model"]
+__all__ = [
+    "cancel_everywhere",
+    "fake_cli",
+    "no_leaks",
+    "scripted_model",
+    "strict_fake",
+    "strict_model",
+]
 
 
 @pytest.fixture
@@ -31,6 +39,29 @@ def scripted_model() -> Iterator[ScriptedModel]:
 def fake_cli() -> FakeCLI:
     """A `FakeCLI` that echoes the prompt, unless you `add` replies."""
     return FakeCLI()
+
+
+@pytest.fixture
+def strict_model() -> Iterator[ScriptedModel]:
+    """A running `ScriptedModel` with `strict=True`, and no replies but those that you `add`."""
+    with open_scripted_model(strict=True) as model:
+        yield model
+
+
+@pytest.fixture
+def strict_fake() -> FakeCLI:
+    """A `FakeCLI` with `strict=True`, and no replies but those that you `add`."""
+    return FakeCLI(strict=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+    """Show the conversation under a test that failed."""
+    report = yield
+    for name, value in getattr(item, "funcargs", {}).items() if report.failed else ():
+        if isinstance(value, ScriptedModel | FakeCLI) and name in __all__:
+            report.sections.append((f"The conversation with {name}", value._conversation()))
+    return report
 
 
 async def no_leaks() -> AsyncIterator[None]:

@@ -7,21 +7,26 @@ import pickle
 import shlex
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import msgspec
 
 from ..._options.options import Options
 from ..._process.child import Child
 from ..._process.launch import Launch
+from ..._process.process import KeptProcess
 from .._script import Echo, Reply, Step, replies_of, steps_of
+from .._strict import unused
+from .checking import Checked, refuse_ignored
 from .engine import Scenario
 from .faults import ControlReply, Crash
 from .memory import MemoryChild
 from .process import LOG_FILE, SCENARIO_FILE
 from .replay import recorded_turns
+from .tools import Checkpoint, ToolOutput
 
 _ECHO = Echo()
 
@@ -32,7 +37,11 @@ class FakeCLI:
     Every session starts the script from the top, and gets `then` once it has run out. `startup`
     is played before the handshake. `control` overrides the answer to control requests, by
     subtype. Python tools and callbacks really run; a built-in tool does not, and returns its
-    entry in `tool_outputs`. Each reply costs $0.001.
+    entry in `tool_outputs`: text, or a function of the call's input, which may edit files. Each
+    reply costs $0.001.
+
+    With `strict`, a session fails if replies go unused or run out, or if a tool's name or arguments
+    are wrong, and an option that the fake would ignore is refused.
     """
 
     def __init__(
@@ -42,18 +51,23 @@ class FakeCLI:
         then: Reply = _ECHO,
         startup: Reply = (),
         control: Mapping[str, ControlReply] | None = None,
-        tool_outputs: Mapping[str, str] | None = None,
+        tool_outputs: Mapping[str, ToolOutput] | None = None,
         version: str = "2.1.358",
+        strict: bool = False,
     ) -> None:
         self._scenario = Scenario(
             replies_of(script),
-            steps_of(then),
+            None if strict and then is _ECHO else steps_of(then),
             steps_of(startup),
             dict(control or {}),
             dict(tool_outputs or {}),
             version,
+            strict,
         )
+        self._judged = 0  # how many of the logged problems have been raised
+        self._checkpoints: list[Checkpoint] = []
         self._entries: list[tuple[str, Any]] = []
+        self._said: deque[str] = deque(maxlen=100)
         self._log_files: list[Path] = []
 
     @classmethod
@@ -71,11 +85,14 @@ class FakeCLI:
 
     def options(self, **fields: Any) -> Options:
         """Return `Options(**fields)` that run this fake in memory, with no process."""
-        return Options(**{"inherit_env": False, **fields}, _spawn=self._spawn)
+        return self._checked(Options(**{"inherit_env": False, **fields}, _spawn=self._spawn))
 
     def child_options(self, directory: str | os.PathLike[str], **fields: Any) -> Options:
         """Return `Options(**fields)` that run this fake as a process, with files in `directory`."""
-        return Options(**{"inherit_env": False, **fields}, cli_path=self.install(directory))
+        options = Options(**{"inherit_env": False, **fields}, cli_path=self.install(directory))
+        return (
+            self._checked(options.replace(_spawn=self._spawn)) if self._scenario.strict else options
+        )
 
     def install(self, directory: str | os.PathLike[str]) -> Path:
         """Write this fake as an executable under `directory`, and return its path."""
@@ -113,11 +130,39 @@ class FakeCLI:
         """The pids of the processes that `Daemon` steps have started."""
         return self._logged("daemon")
 
+    def _log(self, kind: str, value: Any) -> None:
+        if kind == "said":
+            self._said.append(value)
+        else:
+            self._entries.append((kind, value))
+
     def _logged(self, kind: str) -> list[Any]:
         # What follows a file's last newline is still being written.
         lines = [line for file in self._log_files for line in file.read_bytes().split(b"\n")[:-1]]
         entries = [*self._entries, *map(msgspec.json.decode, lines)]
         return [value for its_kind, value in entries if its_kind == kind]
 
-    def _spawn(self, launch: Launch) -> Child:
-        return MemoryChild(self._scenario, launch.args, lambda *entry: self._entries.append(entry))
+    def _checked(self, options: Options) -> Options:
+        if self._scenario.strict:
+            refuse_ignored(options)
+        return options
+
+    def _spawn(self, launch: Launch, options: Options) -> Child:
+        child: Child
+        if self._scenario.strict and self._log_files and self._checked(options).cli_path:
+            child = KeptProcess(str(options.cli_path), launch)
+        else:
+            self._checked(options)
+            child = MemoryChild(self._scenario, launch, self._log, self._checkpoints)
+        return cast(Child, Checked(child, self._new_problems)) if self._scenario.strict else child
+
+    def _new_problems(self) -> list[str]:
+        found = self._logged("problem")
+        new, self._judged = found[self._judged :], len(found)
+        problems = []
+        for each in new:  # a problem, or the number of replies that were left
+            problems += [each] if isinstance(each, str) else unused(self._scenario.replies[-each:])
+        return problems
+
+    def _conversation(self) -> str:
+        return "\n".join([*self._said, *self._logged("said")])

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import msgspec
@@ -18,8 +19,9 @@ import trio
 from ..._protocol.control import answer_line, refusal_line, to_json
 from .._api import Json
 from .._script import Delay, Step
+from .._strict import OUT_OF_REPLIES
 from . import faults
-from .tools import Tools
+from .tools import Checkpoint, ToolOutput, Tools
 from .turn import MODEL, FakeTurn
 from .wire import Wire
 
@@ -27,11 +29,12 @@ from .wire import Wire
 @dataclass(frozen=True)
 class Scenario:
     replies: list[list[Step]]
-    then: list[Step]
+    then: list[Step] | None
     startup: list[Step]
     control: Mapping[str, faults.ControlReply]
-    tool_outputs: Mapping[str, str]
+    tool_outputs: Mapping[str, ToolOutput]
     version: str
+    strict: bool
 
 
 class Engine:
@@ -39,13 +42,19 @@ class Engine:
         self,
         scenario: Scenario,
         argv: Sequence[str],
+        env: Mapping[str, str],
         log: Callable[[str, Any], None],
         leave_daemon: Callable[[], None],
+        checkpoints: list[Checkpoint],
     ) -> None:
         self.argv = argv
         self.flags = dict(word.partition("=")[::2] for word in argv)
-        self.wire = Wire(self.flags)
-        self.tools = Tools(self.wire, self.flags, scenario.tool_outputs)
+        self.max_retries = int(env.get("CLAUDE_CODE_MAX_RETRIES", 10))
+        self.wire = Wire(self.flags, partial(log, "said"))
+        tracked = checkpoints if "CLAUDE_CODE_ENABLE_SDK_FILE_CHECKPOINTING" in env else None
+        objector = self._object if scenario.strict else None
+        self.tools = Tools(self.wire, self.flags, scenario.tool_outputs, tracked, objector)
+        self.was_cut_short = False
         self.replies = deque(scenario.replies)
         self.queued: deque[Json] = deque()
         self.total_cost_usd = 0.0
@@ -70,6 +79,9 @@ class Engine:
                 return
             async with trio.open_nursery() as self._nursery:
                 await self._work()
+                began = len(self.replies) < len(self._scenario.replies)
+                if self._scenario.strict and self.replies and began and not self.was_cut_short:
+                    self._log("problem", len(self.replies))
                 self._reading = False
                 if self._nursery.child_tasks:  # replies that are still being delayed
                     self._nursery.cancel_scope.cancel()
@@ -112,7 +124,15 @@ class Engine:
         self._changed.unpark_all()
 
     def next_reply(self) -> list[Step]:
-        return self.replies.popleft() if self.replies else self._scenario.then
+        if self.replies:
+            return self.replies.popleft()
+        if self._scenario.then is None:
+            self._object(OUT_OF_REPLIES)
+        return self._scenario.then or []
+
+    def _object(self, problem: str) -> None:
+        self._log("problem", problem)
+        self._die(1, problem)
 
     def lifecycle(self, prompt: Json, state: str) -> None:
         if "uuid" in prompt:
@@ -172,7 +192,10 @@ class Engine:
             case {"type": "control_response", "response": reply}:
                 self.wire.on_answer(reply)
             case {"type": "control_request", "request_id": request_id, "request": request}:
-                answer = self._scenario.control.get(request["subtype"], self._obey(request))
+                override = self._scenario.control.get(request["subtype"])
+                is_withheld = override and request["subtype"] == "rewind_files"
+                obeyed = override if override and is_withheld else self._obey(request)
+                answer = override or obeyed
                 servers = request.get("sdkMcpServers", ())
                 if answer.delay or servers:
                     self._nursery.start_soon(self._answer_later, request_id, answer, servers)
@@ -193,6 +216,11 @@ class Engine:
                 if self._turn:
                     self._turn.scope.cancel()
                 return faults.ControlReply({})
+            case "get_usage":
+                cost = self.total_cost_usd + (self._turn.cost_usd if self._turn else 0)
+                return faults.ControlReply({"session": {"total_cost_usd": cost}})
+            case "rewind_files":
+                return self.tools.rewind(request["user_message_id"], bool(request.get("dry_run")))
             case "set_model" | "set_permission_mode" | "get_settings":
                 return faults.ControlReply({})
             case other:

@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import trio
 
 from ..._process.keeper import INTERRUPT_GRACE
+from ..._process.launch import Launch
 from ..._process.reports import Exit
 from .engine import Engine, Scenario
+from .tools import Checkpoint
 
 _PIPE_BYTES = 64 * 1024
 
 
-class MemoryChild:
-    pid = None
+# Above the most that Linux hands out, so that a signal sent to one reaches no real process.
+_pids = itertools.count(2**22 + 1)
 
+
+class MemoryChild:
     def __init__(
-        self, scenario: Scenario, argv: Sequence[str], log: Callable[[str, Any], None]
+        self,
+        scenario: Scenario,
+        launch: Launch,
+        log: Callable[[str, Any], None],
+        checkpoints: list[Checkpoint],
     ) -> None:
-        self._engine = Engine(scenario, argv, log, leave_daemon=lambda: None)
+        self.pid = next(_pids)
+        self._engine = Engine(scenario, launch.args, launch.env, log, lambda: None, checkpoints)
         self._killed_at = math.inf
         self._exited = trio.Event()
         self.read_stdout = self._engine.wire.read
@@ -56,6 +66,9 @@ class MemoryChild:
 
     async def read_file(self, path: str) -> bytes | None:
         return None
+
+    def is_alone(self) -> bool:
+        return True
 
     def close(self) -> None:
         pass

@@ -16,6 +16,7 @@ from .engine import Engine
 
 SCENARIO_FILE = "scenario.pickle"
 LOG_FILE = "log.ndjson"
+_CHECKPOINT_FILE = "checkpoints.pickle"
 
 
 async def _run(directory: Path) -> None:
@@ -38,7 +39,9 @@ async def _run(directory: Path) -> None:
             engine.on_signal()
 
     scenario = pickle.loads((directory / SCENARIO_FILE).read_bytes())
-    engine = Engine(scenario, sys.argv[1:], log, leave_daemon)
+    saved = directory / _CHECKPOINT_FILE
+    checkpoints = pickle.loads(saved.read_bytes()) if saved.exists() else []
+    engine = Engine(scenario, sys.argv[1:], os.environ, log, leave_daemon, checkpoints)
     stdin, stdout, stderr = (trio.lowlevel.FdStream(os.dup(fd)) for fd in (0, 1, 2))
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with trio.open_nursery() as nursery:
@@ -47,6 +50,8 @@ async def _run(directory: Path) -> None:
             while data := await engine.wire.read():
                 await stdout.send_all(data)
             await stderr.send_all(engine.stderr.encode())
+            if checkpoints:
+                saved.write_bytes(pickle.dumps(checkpoints))
             os._exit(engine.exit_code)  # at once, so that a late signal cannot change the code
 
 

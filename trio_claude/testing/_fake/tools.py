@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import trio
 
-from ..._protocol.patterns import matches
+from ..._protocol.patterns import TOOLS, matches
 from .._api import Json
+from .._strict import tool_problem
+from .faults import ControlReply
 from .wire import Wire
 
 
@@ -17,13 +20,70 @@ class Stopped(Exception):
     """The host's answer ends the turn. The argument is the result's `terminal_reason`."""
 
 
+ToolOutput: TypeAlias = str | Callable[[dict[str, Any]], str | None]
+# A prompt's id, or a file's path with what it held before an edit (`None`: it did not exist).
+Checkpoint: TypeAlias = str | tuple[str, bytes | None]
+
+_REQUIRED = {
+    "Bash": {"command"},
+    "Edit": {"file_path", "old_string", "new_string"},
+    "Read": {"file_path"},
+    "Write": {"file_path", "content"},
+}
+
+
 class Tools:
-    def __init__(self, wire: Wire, flags: Mapping[str, str], outputs: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        wire: Wire,
+        flags: Mapping[str, str],
+        outputs: Mapping[str, ToolOutput],
+        checkpoints: list[Checkpoint] | None,
+        objector: Callable[[str], None] | None,
+    ) -> None:
         self.handshake: Json = {}
         self._wire = wire
         self._outputs = outputs
+        self._checkpoints = checkpoints
+        self._objector = objector
         self._allowed = flags.get("--allowedTools", "").split(",")
         self._asks_host = flags.get("--permission-prompt-tool") == "stdio"
+
+    def begin_turn(self, prompt_id: str | None) -> None:
+        if self._checkpoints is not None and prompt_id:
+            self._checkpoints.append(prompt_id)
+
+    def rewind(self, prompt_id: str, dry_run: bool) -> ControlReply:
+        if prompt_id not in (checkpoints := self._checkpoints or []):
+            return ControlReply(error="No file checkpoint found for this message.")
+        since = checkpoints[checkpoints.index(prompt_id) :]
+        earliest = dict(each for each in reversed(since) if isinstance(each, tuple))
+        for path, content in () if dry_run else earliest.items():
+            if content is None:
+                Path(path).unlink(missing_ok=True)
+            else:
+                Path(path).write_bytes(content)
+        return ControlReply({"canRewind": True, "filesChanged": [*earliest] * dry_run})
+
+    async def _check(self, name: str, arguments: Json, objector: Callable[[str], None]) -> None:
+        known = [*TOOLS, "StructuredOutput", *self._outputs]
+        for server in self.handshake.get("sdkMcpServers", ()):
+            listed = (await self._wire.call_mcp(server, "tools/list"))["result"]["tools"]
+            known += [f"mcp__{server}__{each['name']}" for each in listed]
+        told = "" if name in known else "No such tool available"
+        if missing := _REQUIRED.get(name, set()) - arguments.keys():
+            told = f"Invalid arguments: it needs {', '.join(sorted(missing))}"
+        if problem := tool_problem(name, told, known):
+            objector(problem)
+
+    def _simulate(self, name: str, arguments: Json) -> str:
+        output = self._outputs.get(name, "")
+        if isinstance(output, str):
+            return output
+        if self._checkpoints is not None and name in ("Edit", "Write") and "file_path" in arguments:
+            path = Path(arguments["file_path"])
+            self._checkpoints.append((str(path), path.read_bytes() if path.exists() else None))
+        return output(arguments) or ""
 
     async def hooks(self, event: str, **fields: Any) -> list[Json]:
         """Call the host's hooks for an event. One that times out counts as a block."""
@@ -43,6 +103,8 @@ class Tools:
     async def run(self, call: Json) -> None:
         about = {"tool_name": call["name"], "tool_input": call["input"], "tool_use_id": call["id"]}
         try:
+            if self._objector:
+                await self._check(call["name"], call["input"], self._objector)
             refusal, stop = await self._vet(about)
             output = _error(refusal) if refusal is not None else await self._execute(about)
         except trio.Cancelled:
@@ -85,7 +147,7 @@ class Tools:
     async def _execute(self, about: Json) -> Json:
         name = about["tool_name"]
         server, _, tool = name.removeprefix("mcp__").partition("__")
-        output: Json = {"content": self._outputs.get(name, "")}
+        output: Json = {"content": self._simulate(name, about["tool_input"])}
         if server in self.handshake.get("sdkMcpServers", ()):
             reply = await self._wire.call_mcp(
                 server, "tools/call", name=tool, arguments=about["tool_input"]
@@ -94,6 +156,9 @@ class Tools:
                 return _error(reply.get("error", {}).get("message", "The server failed."))
             texts = [part for part in reply["result"]["content"] if part["type"] == "text"]
             output = {"content": texts, "is_error": bool(reply["result"].get("isError"))}
+            told = texts[0]["text"] if texts and output["is_error"] else ""
+            if self._objector and (problem := tool_problem(name, told, ())):
+                self._objector(problem)
         if not output.get("is_error"):
             await self.hooks("PostToolUse", **about, tool_response=output["content"])
         return output

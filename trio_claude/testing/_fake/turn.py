@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import uuid
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NoReturn, Protocol
@@ -19,8 +20,6 @@ from .wire import Wire
 MODEL = "claude-fake"
 COST_PER_REPLY = 0.001
 
-_MAX_RETRIES = 10
-
 
 class Stage(Protocol):
     """What lasts from turn to turn: the part of the engine that a turn uses."""
@@ -30,7 +29,10 @@ class Stage(Protocol):
     tools: Tools
     replies: deque[list[Step]]
     queued: deque[Json]
+    flags: dict[str, str]
+    max_retries: int
     total_cost_usd: float
+    was_cut_short: bool
 
     def next_reply(self) -> list[Step]: ...
     def lifecycle(self, prompt: Json, state: str) -> None: ...
@@ -47,14 +49,25 @@ class FakeTurn:
         self._replies = 0
         self._streaming: ApiReply | None = None
 
+    @property
+    def cost_usd(self) -> float:
+        """Of the replies that are complete."""
+        return (self._replies - bool(self._streaming)) * COST_PER_REPLY
+
     async def run(self) -> None:
         self._take_prompts()
+        self._engine.tools.begin_turn(self._prompts[0].get("uuid"))
         script = self._engine.replies
         if script and script[0] and isinstance(recorded := script[0][0], RecordedTurn):
             script.popleft()
             await self._replay(recorded)
             return
         self._wire.emit("system", subtype="init", model=MODEL)
+        if self._prompt == "/clear" and "client_composed" not in self._prompts[-1]:
+            self._wire.emit("conversation_reset")
+            self._wire.session_id, self._engine.total_cost_usd = str(uuid.uuid4()), 0.0
+            self._finish(result="", local_command="clear", num_turns=0)
+            return
         try:
             with self.scope:
                 self._finish(**await self._converse())
@@ -65,6 +78,7 @@ class FakeTurn:
         if reason == "hook_stopped":
             self._finish(result="", terminal_reason=reason)
             return
+        self._engine.was_cut_short = True
         self._break_off(keep_text=True)
         self._wire.emit("user", message={"content": "[Request interrupted by user]"})
         self._finish(subtype="error_during_execution", is_error=True, terminal_reason=reason)
@@ -88,7 +102,7 @@ class FakeTurn:
             if answer.get("decision") == "block":
                 return {"result": f"Blocked by hook: {answer.get('reason')}", "num_turns": 0}
         attempts = itertools.count(1)
-        while True:
+        while not self._is_over_budget():
             steps = self._engine.next_reply()
             reply = ApiReply(steps, MODEL, self._prompt, tools.handshake.get("jsonSchema"))
             if failure := refusal_in(steps) or await self._stream(reply):
@@ -96,6 +110,8 @@ class FakeTurn:
                     return fields
                 continue
             calls = [block for block in reply.blocks if block["type"] == "tool_use"]
+            if self._is_over_budget():
+                break
             for call in calls:
                 await tools.run(call)
                 if call["name"] == "StructuredOutput":
@@ -110,6 +126,12 @@ class FakeTurn:
             answers = await tools.hooks("Stop", stop_hook_active=False)
             if not any(answer.get("decision") == "block" for answer in answers):
                 return {"result": reply.blocks[-1].get("text", "") if reply.blocks else ""}
+        spent = {"terminal_reason": "budget_exhausted", "errors": ["Reached maximum budget"]}
+        return {"subtype": "error_max_budget_usd", "is_error": True, **spent}
+
+    def _is_over_budget(self) -> bool:
+        cap = float(self._engine.flags.get("--max-budget-usd", "inf"))
+        return self._engine.total_cost_usd + self.cost_usd >= cap
 
     async def _stream(self, reply: ApiReply) -> Step | None:
         """Returns the step that broke the stream, if one did."""
@@ -146,8 +168,12 @@ class FakeTurn:
     def _retry_or_fail(self, failure: Step, attempt: int) -> Json | None:
         status = failure.status if isinstance(failure, HttpError) else None
         transient = not isinstance(failure, HttpError) or failure._is_transient()
-        if transient and attempt <= _MAX_RETRIES:
-            retry = {"attempt": attempt, "max_retries": _MAX_RETRIES, "error_status": status}
+        if transient and attempt <= self._engine.max_retries:
+            retry = {
+                "attempt": attempt,
+                "max_retries": self._engine.max_retries,
+                "error_status": status,
+            }
             self._wire.emit("system", subtype="api_retry", **retry)
             return None
         text = f"API Error: {status} {getattr(failure, 'message', 'Connection lost')}"

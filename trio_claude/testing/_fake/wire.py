@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import itertools
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import trio
 
 from ..._protocol.control import request_line, to_json
-from .._api import Json
+from .._api import Json, spoken
 from .faults import Dribble
 
 _BUFFER_BYTES = 64 * 1024
 
 
 class Wire:
-    def __init__(self, flags: Mapping[str, str]) -> None:
+    def __init__(self, flags: Mapping[str, str], note: Callable[[str], None]) -> None:
+        self._note = note
         resumed = "--fork-session" not in flags and Path(flags.get("--resume", "")).stem
         self.session_id = flags.get("--session-id") or resumed or str(uuid.uuid4())
+        self._epoch = datetime.now(UTC) - timedelta(seconds=trio.current_time())
         self._mirrors = "--session-mirror" in flags
         self._last_entry: str | None = None
         self.dribble = Dribble(_BUFFER_BYTES)
@@ -39,12 +42,15 @@ class Wire:
                 self._changed.unpark_all()
 
     def emit(self, kind: str, **fields: Any) -> None:
+        if kind in ("user", "assistant"):  # by trio's clock, which may be virtual
+            fields["timestamp"] = self._epoch + timedelta(seconds=trio.current_time())
         self.write(to_json({"type": kind, "session_id": self.session_id, **fields}) + b"\n")
         if kind in ("user", "assistant"):
             self.mirror(kind, fields["message"])
 
     def mirror(self, kind: str, message: Json) -> None:
         """Report an entry of the transcript, which the fake keeps nowhere."""
+        self._note("\n".join(spoken({"role": kind, **message})))
         if self._mirrors:
             parent, self._last_entry = self._last_entry, str(uuid.uuid4())
             entry = {

@@ -6,8 +6,8 @@ import logging
 import os
 import tempfile
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -24,6 +24,7 @@ from ..._portal.loop import OnLoop
 from ..._process.discovery import PATH_VARIABLE, bundled_cli
 from .._leaks import model_servers
 from .._script import HttpError, Reply, Step, refusal_in, replies_of, steps_of
+from .._strict import OUT_OF_REPLIES, unused
 from .server import ModelRequest, ModelServer
 
 Responder: TypeAlias = Callable[[ModelRequest], Reply | Awaitable[Reply]]
@@ -36,7 +37,7 @@ class ScriptedModel:
     for the agent to work in.
     """
 
-    def __init__(self, directory: str, then: Reply | Responder | None) -> None:
+    def __init__(self, directory: str, then: Reply | Responder | None, strict: bool) -> None:
         root = Path(directory).resolve()
         self.url = ""
         self.requests: list[ModelRequest] = []
@@ -44,6 +45,8 @@ class ScriptedModel:
         self._root = root
         self._replies: deque[list[Step]] = deque()
         self._then = then
+        self._strict = strict
+        self._problems: list[str] = []
         self._refused: dict[object, list[Step]] = {}
         for name in ("project", "home", "tmp"):
             (root / name).mkdir()
@@ -75,6 +78,24 @@ class ScriptedModel:
         }
         return Options(**{**defaults, **fields, "env": env})
 
+    def _conversation(self) -> str:
+        return "\n".join(self.requests[-1]._dialogue()) if self.requests else "(no request)"
+
+    @contextmanager
+    def _judged(self) -> Iterator[None]:
+        try:
+            try:
+                yield
+            except Exception as error:
+                if self._strict and self._problems:
+                    raise AssertionError(self._problems[0]) from error
+                raise
+            for problem in (self._problems or unused(self._replies)) if self._strict else ():
+                raise AssertionError(problem)
+        except AssertionError as failure:
+            failure.add_note(f"The model was last sent:\n{self._conversation()}")
+            raise
+
     async def _reply_to(self, request: ModelRequest) -> list[Step]:
         self.requests.append(request)
         # The CLI meets a refusal by trying other betas and models. Those tries are refused too.
@@ -85,10 +106,12 @@ class ScriptedModel:
         return steps
 
     async def _next_reply(self, request: ModelRequest) -> list[Step]:
-        if self._replies:
+        problem = self._strict and next(request._tool_problems(), None)
+        if self._replies and not problem:
             return self._replies.popleft()
-        if self._then is None:
-            return [HttpError(400, "The script has run out of replies. Add more, or set `then`.")]
+        if problem or self._then is None:  # the turn fails at once, and a strict block later
+            self._problems.append(problem or OUT_OF_REPLIES)
+            return [HttpError(400, self._problems[-1])]
         reply = self._then(request) if callable(self._then) else self._then
         return steps_of(
             await await_at_home(lambda: reply) if isinstance(reply, Awaitable) else reply
@@ -96,7 +119,10 @@ class ScriptedModel:
 
 
 def open_scripted_model(
-    script: Iterable[Reply] | str | Step = (), *, then: Reply | Responder | None = None
+    script: Iterable[Reply] | str | Step = (),
+    *,
+    then: Reply | Responder | None = None,
+    strict: bool = False,
 ) -> _Opening:
     """Serve a Messages API on loopback that gives each request the script's next reply.
 
@@ -104,9 +130,11 @@ def open_scripted_model(
     `ModelRequest` to one. Without it, further requests fail with a 400. Every reply counts as
     100 input and 50 output tokens. Leaving the block stops the server and deletes its files.
 
-    Use it with `async with` under trio or asyncio, or with a plain `with`.
+    With `strict`, leaving the block fails if replies went unused or ran out, or if the CLI rejected
+    a tool's name or arguments. Use it with `async with` under trio or asyncio, or with a plain
+    `with`.
     """
-    return _Opening(partial(_serve, script, then))
+    return _Opening(partial(_serve, script, then, strict))
 
 
 class _Opening:
@@ -118,27 +146,34 @@ class _Opening:
     def _block(self, face: Face) -> Block[ScriptedModel]:
         return Block(face, self._serve, lambda model: model, own_portal=True)
 
+    def _judge(self, model: ScriptedModel) -> ScriptedModel:
+        self._judging = model._judged()
+        self._judging.__enter__()
+        return model
+
     @trio.lowlevel.enable_ki_protection
     async def __aenter__(self) -> ScriptedModel:
         self._open = self._serve() if trio.lowlevel.in_trio_task() else self._block(OnLoop())
-        return await self._open.__aenter__()
+        return self._judge(await self._open.__aenter__())
 
     @trio.lowlevel.enable_ki_protection
     async def __aexit__(self, *exc_info: Any) -> bool | None:
-        return await self._open.__aexit__(*exc_info)
+        swallowed = await self._open.__aexit__(*exc_info)
+        self._judging.__exit__(*exc_info)
+        return swallowed
 
     def __enter__(self) -> ScriptedModel:
         self._blocking = BlockingBlock(self._block(Blocking()))
-        model: ScriptedModel = self._blocking.__enter__()
-        return model
+        return self._judge(self._blocking.__enter__())
 
     def __exit__(self, *exc_info: Any) -> None:
         self._blocking.__exit__(*exc_info)
+        self._judging.__exit__(*exc_info)
 
 
 @asynccontextmanager
 async def _serve(
-    script: Iterable[Reply] | str | Step, then: Reply | Responder | None
+    script: Iterable[Reply] | str | Step, then: Reply | Responder | None, strict: bool
 ) -> AsyncIterator[ScriptedModel]:
     try:
         from hypercorn.config import Config
@@ -152,7 +187,7 @@ async def _serve(
     config.errorlog = logging.getLogger("trio_claude.testing")
     config.graceful_timeout = 0
     with tempfile.TemporaryDirectory(prefix="scripted-model-") as root, lone_error():
-        model = ScriptedModel(root, then)
+        model = ScriptedModel(root, then, strict)
         model.add(*replies_of(script))
         async with trio.open_nursery() as nursery:
             app: Any = ModelServer(model._reply_to, nursery)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -15,8 +15,9 @@ from ..._protocol.control import to_json
 from ..._protocol.frames import decode_tolerant
 from ..._protocol.messages import UserFrame
 from ..._protocol.surrogates import mend_surrogates
-from .._api import INPUT_TOKENS, ApiReply, Json
+from .._api import INPUT_TOKENS, ApiReply, Json, spoken
 from .._script import Delay, Disconnect, HttpError, Step, refusal_in
+from .._strict import tool_problem
 
 _Receive = Callable[[], Awaitable[Json]]
 _Send = Callable[[Json], Awaitable[None]]
@@ -65,6 +66,19 @@ class ModelRequest:
         frame = decode_tolerant(to_json({"type": "user", "message": self._from_user()[-1]}))
         assert isinstance(frame, UserFrame)
         return [block for block in frame.flatten().content if isinstance(block, ToolResultBlock)]
+
+    def _tool_problems(self) -> Iterator[str]:
+        replies = [m["content"] for m in self.body["messages"] if m["role"] == "assistant"]
+        names = {b["id"]: b["name"] for reply in replies[-1:] for b in reply if "id" in b}
+        for told in self.tool_results:
+            name = names.get(told.tool_use_id, "")
+            if told.is_error and (problem := tool_problem(name, told.text, self.tools)):
+                yield problem
+
+    def _dialogue(self) -> Iterator[str]:
+        for message in self.body["messages"]:
+            if message["role"] != "system":
+                yield from (line for line in spoken(message) if "<system-reminder>" not in line)
 
     def _prompts(self) -> list[str]:
         texts = (text for message in self._from_user() for text in _texts(message["content"]))

@@ -34,7 +34,7 @@ def in_turn(*fakes):
     """Options under which each start runs the next of these fakes, and then the last again."""
     waiting = list(fakes)
     return tc.Options(
-        _spawn=lambda launch: (waiting.pop(0) if waiting[1:] else waiting[0])._spawn(launch)
+        _spawn=lambda *start: (waiting.pop(0) if waiting[1:] else waiting[0])._spawn(*start)
     )
 
 

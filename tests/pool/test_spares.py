@@ -1,0 +1,84 @@
+"""Spares for any folder, and CLIs that are used again, on the real CLI."""
+
+import json
+import re
+from contextlib import suppress
+
+import pytest
+
+import trio_claude as tc
+from tests.support import bash, exists, pid_in, skill, write
+from trio_claude._process.keeper import processes
+from trio_claude.testing import ToolCall
+
+
+def sent(request):
+    """Apart from ids, and the record of a /clear."""
+    body = json.loads(re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}", "ID", json.dumps(request.body)))
+    del body["system"][0]  # a billing header, with a hash of the first message
+    for message in body["messages"]:
+        if isinstance(blocks := message["content"], list):
+            of_clear = ("<local-command", "<command-name>/clear")
+            kept = [block for block in blocks if not block.get("text", "").startswith(of_clear)]
+            message["content"] = [block | {"text": block.get("text", "").strip()} for block in kept]
+    return body
+
+
+async def test_a_spare_is_given_its_folder_late_and_sends_what_a_cold_start_does(model, tmp_path):
+    folders = [tmp_path / name for name in ("first", "warm", "refused")]
+    for folder in folders:
+        write(folder / "CLAUDE.md", f"Rules of {folder.name}.")
+        skill(folder / ".claude", "juggle")
+    write(folders[2] / ".claude/settings.json", '{"model": "haiku"}')
+    options, was_waiting = model.options(append_system_prompt="More.", add_dirs=[model.cwd]), []
+    async with tc.open_pool(options, size=1) as pool:
+        for folder in folders:
+            async with pool.session(cwd=folder) as session:
+                with open(f"/proc/{session.pid}/cmdline") as arguments:  # noqa: ASYNC230
+                    was_waiting.append("--await-claim" in arguments.read())
+                await session.ask("Go.")
+    assert was_waiting == [False, True, False]
+    for folder, pooled in zip(folders, model.requests[:], strict=True):
+        await tc.ask("Go.", options.replace(cwd=folder))
+        assert sent(pooled) == sent(model.requests[-1])
+
+
+async def test_nothing_of_one_job_reaches_the_next(model):
+    model.add(bash("mkdir sub; cd sub; export LEFT=kumquat"), "medlar", bash("pwd; echo $LEFT"))
+    options = model.options(allowed_tools=["Bash"])
+    async with tc.open_pool(options, size=1, reuse=True) as pool:
+        async with pool.session() as first:
+            one = await first.ask("quince")
+        async with pool.session() as second:
+            with pytest.raises(tc.SessionClosedError):
+                await first.ask("through the old handle")
+            assert second.total_cost_usd == 0
+            two = await second.ask("Go.")
+        assert (second.pid, first.session_id) == (first.pid, one.session_id)
+    assert (two.total_cost_usd, two.session_id != one.session_id) == (one.total_cost_usd, True)
+    assert model.requests[3].tool_results[0].text == str(model.cwd)
+    assert not exists(second.pid)
+    await tc.ask("Go.", options)
+    assert sent(model.requests[2]) == sent(model.requests[-1])
+
+
+@pytest.mark.parametrize("left", ["daemon", "model", "command", "rule", "mode", "folder", "error"])
+async def test_a_cli_that_is_not_as_it_was_is_retired(model, left):
+    rule = tc.PermissionUpdate("addRules", [tc.PermissionRule("Bash")])
+    gate = lambda request: tc.Allow(updated_permissions=[rule] * (left == "rule"))  # noqa: E731
+    daemon = "(setsid sleep 300 >/dev/null 2>&1 & echo $! > daemon)"
+    model.add(
+        {"daemon": bash(daemon), "mode": ToolCall("EnterPlanMode")}.get(left, bash("touch a"))
+    )
+    async with tc.open_pool(model.options(can_use_tool=gate), size=1, reuse=True) as pool:
+        with suppress(KeyError):
+            async with pool.session() as first:
+                await first.ask("Go.", expand=left == "command")
+                if left == "model":
+                    await first.set_model("haiku")
+                if left == "error":
+                    raise KeyError
+        if left == "daemon":
+            assert await pid_in(model.cwd / "daemon") not in processes()
+        async with pool.session(**{"cwd": model.cwd.parent} if left == "folder" else {}) as second:
+            assert second.pid != first.pid
