@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from typing import Any
 
 import trio
 
@@ -39,20 +40,17 @@ async def _killed(count: int) -> Row:
     async with open_scripted_model(then=Echo()) as model:
         options, prompts = model.options(), [f"job {number}" for number in range(count)]
         (model.cwd / "jobs").write_text("\n".join(prompts))
-        env = {**options.env, "TRIO_CLAUDE_CLI_PATH": str(options.cli_path)}
+        env: dict[str, Any] = {**options.env, "TRIO_CLAUDE_CLI_PATH": str(options.cli_path)}
         command = [sys.executable, "-m", "trio_claude", "batch", "jobs", "--journal", "done"]
         command += ["--size", "2", "--reuse"]
         first = await trio.lowlevel.open_process(
-            command,
-            cwd=model.cwd,
-            env=env,
-            stdout=subprocess.DEVNULL,  # type: ignore[arg-type]
+            command, cwd=model.cwd, env=env, stdout=subprocess.DEVNULL
         )
         while len(model.requests) < count // 2:  # noqa: ASYNC110
             await trio.sleep(0.01)
         first.kill()
         await first.wait()
-        again = await trio.run_process(command, cwd=model.cwd, env=env, capture_stdout=True)  # type: ignore[call-overload]
+        again = await trio.run_process(command, cwd=model.cwd, env=env, capture_stdout=True)
     assert sorted(json.loads(line)["text"] for line in again.stdout.splitlines()) == sorted(prompts)
     repeated = sum(times > 1 for times in Counter(r.prompt for r in model.requests).values())
     note = f"all answered; 2 ran at once; {time.perf_counter() - began:.0f} s"
