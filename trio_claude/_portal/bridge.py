@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from time import perf_counter
 from typing import Any, Generic, Self, TypeVar
 
+from .._protocol.envelope import size_of
 from .._session.mailbox import second_reader
 from .faces import Face
 from .thread import Job, Signal
@@ -22,11 +23,17 @@ class Bridge(Generic[T]):
     """A job reads ahead until it has carried its share, and the next starts when that is used up.
 
     `source` is called once, in the portal. `weigh` gives an item's part of that share, in bytes.
+    `at_hand` takes the messages that follow an item and need no waiting, all in one step.
     """
 
     def __init__(
-        self, face: Face, source: Callable[[], AsyncIterator[T]], weigh: Callable[[T], int]
+        self,
+        face: Face,
+        source: Callable[[], AsyncIterator[T]],
+        weigh: Callable[[T], int],
+        at_hand: Callable[[], list[Any]] = list,
     ) -> None:
+        self._at_hand = at_hand
         self._face = face
         self._source = source
         self._weigh = weigh
@@ -85,6 +92,9 @@ class Bridge(Generic[T]):
         ready, weigh, room = self._ready, self._weigh, _MOST_BYTES
         async for item in self._iterator:
             ready.append(item)
+            if more := self._at_hand():
+                ready += more
+                room -= size_of(more)
             if self._awaited:
                 self._announce()
             if (room := room - weigh(item)) <= 0:

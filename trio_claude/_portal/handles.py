@@ -65,7 +65,8 @@ class _ExchangeHandle:
         self._face = face
         self._real = real
         self.outcome: ResultMessage | ClaudeError | None = None  # once the caller has had it
-        self.mailbox = TurnBridge(face, lambda: _messages_of(real), _weigh)
+        at_hand = real.mailbox.rest_of_batch
+        self.mailbox = TurnBridge(face, lambda: _messages_of(real), _weigh, at_hand)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)

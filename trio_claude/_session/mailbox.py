@@ -22,7 +22,7 @@ from .._protocol.messages import Message
 _TIME_SLICE = 0.001
 
 T = TypeVar("T")
-_Batch = tuple[list[Message], int]
+_Item = tuple[list[Message], int] | BufferLimitError
 
 
 class Pacer:
@@ -47,7 +47,7 @@ class Mailbox(Pacer):
         self.was_read = False
         self.reader: Task | None = None  # the task that read last
         self._on_room = on_room
-        self._sender, self._receiver = trio.open_memory_channel[_Batch | BufferLimitError](math.inf)
+        self._sender, self._receiver = trio.open_memory_channel[_Item](math.inf)
         self._ready: deque[Message] = deque()
         self._accepting = True
 
@@ -132,6 +132,12 @@ class TurnMailbox(Mailbox):
             await checkpoint_if_cancelled()
             return self._ready.popleft()
         return await self.receive(self.at_end)
+
+    def rest_of_batch(self) -> list[Message]:
+        """Take the messages that were read from the pipe with the last one received."""
+        rest = list(self._ready)
+        self._ready.clear()
+        return rest
 
     async def skip_all(self) -> None:
         while await self.receive(checkpoint_if_cancelled):
