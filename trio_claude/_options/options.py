@@ -6,6 +6,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 from .._callbacks.dispatcher import ElicitationCallback
@@ -22,7 +23,7 @@ from . import values as v
 from .agents import AgentDefinition, Effort, agent_config
 from .budget import Budget
 from .conflicts import refuse_conflicts
-from .declaring import NOTHING, declarations, existing, joined, option
+from .declaring import NOTHING, Declaration, declarations, existing, joined, option
 from .launching import Launcher
 from .servers import McpServer
 
@@ -223,12 +224,16 @@ class Options:
         return f"Options({', '.join(changed)})"
 
 
+@cache
+def _travelling(way: str) -> list[tuple[str, Declaration, str]]:
+    return [(f, each, name) for f, each in _DECLARED.items() if (name := getattr(each, way))]
+
+
 def spelt(options: Options, way: Literal["flag", "variable", "handshake"]) -> dict[str, Any]:
     """The options that travel this way, by the CLI's names."""
     values = {
         name: each.spell(options) if each.spell else getattr(options, field)
-        for field, each in _DECLARED.items()
-        if (name := getattr(each, way))
+        for field, each, name in _travelling(way)
     }
     # A variable that is `False` must also not be inherited.
     return {
