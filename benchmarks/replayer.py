@@ -38,9 +38,13 @@ def _obey(order: str, prompt_id: str | None) -> None:
                 corpus = corpus.replace(recorded[1], prompt_id.encode())
             start = corpus.index(b"\n", corpus.index(b'"state":"started"')) + 1
             end = corpus.rindex(b"\n", 0, corpus.rindex(b'"type":"result"')) + 1
+            # Under one id, the copies would be one endless reply, which has to be kept whole.
+            copies = [corpus[start:end]]
+            if int(times) > 1:
+                copies.append(copies[0].replace(b'"id":"msg_', b'"id":"msg-'))
             _write(corpus[:start])
-            for _ in range(int(times)):
-                _write(corpus[start:end])
+            for number in range(int(times)):
+                _write(copies[number % 2])
             _write(corpus[end:])
         case ["paced", count, gap]:
             for _ in range(int(count)):
