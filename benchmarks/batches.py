@@ -91,6 +91,11 @@ async def on_dask() -> list[Row]:
         options = model.options()
         rates = {workers: await trio.to_thread.run_sync(rate, workers) for workers in (1, 2, 4)}
     return [
-        Row(f"Dask, {workers} workers", value, "jobs a minute", note=f"{value / rates[1]:.2f}x one")
-        for workers, value in rates.items()
+        Row(
+            f"Dask, {count} worker{'s' * (count > 1)}",
+            value,
+            "jobs a minute",
+            note=f"{value / rates[1]:.2f}x one",
+        )
+        for count, value in rates.items()
     ]
