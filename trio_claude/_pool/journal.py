@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
@@ -149,11 +149,19 @@ def _fingerprint(job: Job) -> str:
     return hashlib.sha256(to_json(_stable([job.prompt, changes]))).hexdigest()[:32]
 
 
+def _set_fields(value: Any, fields: Iterable[Any]) -> dict[str, Any]:
+    """So that a field which is added later, and left at its default, changes no fingerprint."""
+    defaults = {
+        f.name: f.default_factory() if callable(f.default_factory) else f.default for f in fields
+    }
+    return {n: getattr(value, n) for n, default in defaults.items() if getattr(value, n) != default}
+
+
 def _stable(value: Any) -> Any:
-    if isinstance(value, msgspec.Struct):  # a field that is added later, and unset, changes nothing
-        value = {k: v for k, v in msgspec.structs.asdict(value).items() if v}
+    if isinstance(value, msgspec.Struct):
+        value = _set_fields(value, msgspec.structs.fields(value))
     elif dataclasses.is_dataclass(value):
-        value = {k: v for k, v in vars(value).items() if v}
+        value = _set_fields(value, dataclasses.fields(value))
     if isinstance(value, Mapping):
         return {key: _stable(value[key]) for key in sorted(value)}
     if isinstance(value, list | tuple):
