@@ -19,7 +19,7 @@ from typing import Any
 import trio
 
 import trio_claude
-from trio_claude._protocol.frames import decode_known
+from trio_claude._protocol.decoding.lines import decode_known
 
 from . import decoding, streaming
 from .clients import ours, replayer_options

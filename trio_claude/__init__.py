@@ -32,7 +32,53 @@ from ._options.options import Options
 from ._options.servers import McpHttpServer, McpSseServer, McpStdioServer
 from ._pool.jobs import Job, Outcome
 from ._pool.pool import Pool, open_pool
-from ._protocol.blocks import (
+from ._protocol.callbacks.hooks import (
+    CompactHookInput,
+    HookEvent,
+    HookInput,
+    HookReply,
+    NotificationHookInput,
+    PromptHookInput,
+    StopHookInput,
+    ToolHookInput,
+    ToolResultHookInput,
+)
+from ._protocol.callbacks.mcp import ElicitationReply, ElicitationRequest
+from ._protocol.callbacks.people import Plan, Question, QuestionOption
+from ._protocol.callbacks.permissions import (
+    Allow,
+    Ask,
+    Defer,
+    Deny,
+    PermissionMode,
+    PermissionRequest,
+    PermissionRule,
+    PermissionUpdate,
+)
+from ._protocol.control.prompts import PromptInput
+from ._protocol.control.replies import (
+    AccountInfo,
+    CommandInfo,
+    ContextCategory,
+    ContextUsage,
+    McpChanges,
+    ModelInfo,
+    RewindResult,
+    ServerInfo,
+    SessionUsage,
+)
+from ._protocol.decoding.decoder import Decoder
+from ._protocol.decoding.lines import encode
+from ._protocol.errors import (
+    BufferLimitError,
+    ConversationBusyError,
+    ConversationNotFoundError,
+    JSONDecodeError,
+    MessageParseError,
+    StoreError,
+    StreamError,
+)
+from ._protocol.messages.blocks import (
     ContentBlock,
     DocumentBlock,
     ImageBlock,
@@ -47,30 +93,7 @@ from ._protocol.blocks import (
     UnknownBlock,
     attachment,
 )
-from ._protocol.decoder import Decoder
-from ._protocol.errors import (
-    BufferLimitError,
-    ConversationBusyError,
-    ConversationNotFoundError,
-    JSONDecodeError,
-    MessageParseError,
-    StoreError,
-    StreamError,
-)
-from ._protocol.frames import encode
-from ._protocol.hooks import (
-    CompactHookInput,
-    HookEvent,
-    HookInput,
-    HookReply,
-    NotificationHookInput,
-    PromptHookInput,
-    StopHookInput,
-    ToolHookInput,
-    ToolResultHookInput,
-)
-from ._protocol.mcp import ElicitationReply, ElicitationRequest
-from ._protocol.messages import (
+from ._protocol.messages.conversation import (
     AbandonedBlocks,
     AssistantMessage,
     ConversationResetMessage,
@@ -82,30 +105,7 @@ from ._protocol.messages import (
     UnknownMessage,
     UserMessage,
 )
-from ._protocol.people import Plan, Question, QuestionOption
-from ._protocol.permissions import (
-    Allow,
-    Ask,
-    Defer,
-    Deny,
-    PermissionMode,
-    PermissionRequest,
-    PermissionRule,
-    PermissionUpdate,
-)
-from ._protocol.prompts import PromptInput
-from ._protocol.replies import (
-    AccountInfo,
-    CommandInfo,
-    ContextCategory,
-    ContextUsage,
-    McpChanges,
-    ModelInfo,
-    RewindResult,
-    ServerInfo,
-    SessionUsage,
-)
-from ._protocol.result import (
+from ._protocol.messages.result import (
     ModelUsage,
     OutputError,
     PermissionDenial,
@@ -113,7 +113,7 @@ from ._protocol.result import (
     TurnFailedError,
     TurnTimeoutError,
 )
-from ._protocol.stream import (
+from ._protocol.messages.stream import (
     ContentBlockDelta,
     ContentBlockStart,
     ContentBlockStop,
@@ -128,7 +128,7 @@ from ._protocol.stream import (
     UnknownEvent,
     Usage,
 )
-from ._protocol.system import (
+from ._protocol.messages.system import (
     ApiRetryMessage,
     CompactBoundaryMessage,
     HookFinishedMessage,
@@ -150,8 +150,8 @@ from ._protocol.system import (
 )
 from ._session.opening import ask, connect, open_session, query
 from ._session.session import Session
-from ._session.shared import SharedTurn
-from ._session.turn import Turn
+from ._session.turns.shared import SharedTurn
+from ._session.turns.turn import Turn
 from .events._activity import ToolFinished, ToolStarted, activity
 
 __all__ = [

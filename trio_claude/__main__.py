@@ -13,7 +13,7 @@ import trio
 
 from ._errors import ClaudeError
 from ._options.options import Options
-from ._protocol.permissions import PermissionMode
+from ._protocol.callbacks.permissions import PermissionMode
 from ._session.opening import query
 from ._terminal.batch import batch, read_jobs
 from ._terminal.doctor import doctor

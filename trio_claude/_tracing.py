@@ -10,14 +10,14 @@ from typing import Any
 from ._callbacks.tools import read_only_tools
 from ._options.options import Options
 from ._process.launch import Launch
-from ._protocol.control import ControlRequest
-from ._protocol.envelope import Envelope
-from ._protocol.frames import Frame, decode_any, finish
-from ._protocol.messages import AssistantMessage, UserMessage
-from ._protocol.requests import apply_settings
-from ._protocol.result import ResultMessage
+from ._protocol.control.frames import ControlRequest
+from ._protocol.control.requests import apply_settings
+from ._protocol.decoding.lines import Frame, decode_any, finish
+from ._protocol.messages.conversation import AssistantMessage, UserMessage
+from ._protocol.messages.envelope import Envelope
+from ._protocol.messages.result import ResultMessage
+from ._protocol.messages.system import InitMessage
 from ._protocol.state import Prompt
-from ._protocol.system import InitMessage
 from ._session.observers import Observer
 from .events._activity import Activity, ToolFinished, ToolStarted, Tracker
 

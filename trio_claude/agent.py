@@ -17,9 +17,9 @@ import trio
 from ._errors import OptionsError
 from ._options.options import Options
 from ._portal.thread import Portal
-from ._protocol.blocks import TextBlock
-from ._protocol.messages import AssistantMessage
-from ._protocol.prompts import check_prompt
+from ._protocol.control.prompts import check_prompt
+from ._protocol.messages.blocks import TextBlock
+from ._protocol.messages.conversation import AssistantMessage
 from ._session.opening import checked, query
 
 __all__ = [

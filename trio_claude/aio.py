@@ -9,7 +9,7 @@ from __future__ import annotations
 from ._portal import library
 from ._portal.handles import Openers, Pool, Session, SharedTurn
 from ._portal.loop import OnLoop
-from ._session.turn import Turn
+from ._session.turns.turn import Turn
 from .conversations._conversations import Source
 
 __all__ = [

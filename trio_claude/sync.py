@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator
 from ._portal import handles, library
 from ._portal.blocking import BlockingIterator, Mirror, blocking
 from ._portal.faces import Blocking
-from ._protocol.messages import Message
-from ._protocol.prompts import PromptInput
-from ._session import turn
+from ._protocol.control.prompts import PromptInput
+from ._protocol.messages.conversation import Message
+from ._session.turns import turn
 from .conversations._conversations import Source
 
 __all__ = [

@@ -158,7 +158,7 @@ async def test_a_writer_that_lost_its_lease_adds_nothing(tmp_path):
 
 @needs("initdb")
 async def test_an_outage_fails_the_turn_and_a_later_commit_catches_up(server, monkeypatch):
-    monkeypatch.setattr("trio_claude.conversations._mirror._RETRY_FOR", 0.3)
+    monkeypatch.setattr("trio_claude.conversations._saver._RETRY_FOR", 0.3)
     store = PostgresStore(server.url)
     async with tc.open_session(FakeCLI().options(store=store)) as session:
         await session.ask("one")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 import trio_claude as tc
-from trio_claude._protocol.control import Lifecycle
+from trio_claude._protocol.control.frames import Lifecycle
 from trio_claude._protocol.state import Deliver, End, Ended, State
 
 

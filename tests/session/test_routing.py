@@ -91,7 +91,7 @@ async def test_a_reader_with_a_backlog_yields_once_its_time_slice_is_over(
     monkeypatch, autojump_clock
 ):
     now = [0.0]
-    monkeypatch.setattr("trio_claude._session.mailbox.perf_counter", lambda: now[0])
+    monkeypatch.setattr("trio_claude._session.routing.mailbox.perf_counter", lambda: now[0])
     async with tc.query("Go.", FakeCLI([Flood(50, 1)]).options()) as turn:
         await trio.sleep(1)
         await anext(turn)

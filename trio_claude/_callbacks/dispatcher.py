@@ -17,15 +17,15 @@ import trio
 
 from .._errors import ToolError
 from .._groups import is_cancellation
-from .._protocol import mcp
-from .._protocol.base import present
-from .._protocol.control import ControlRequest, answer_line, refusal_line
-from .._protocol.hook_answers import unreadable_answer
-from .._protocol.hooks import HookCall, hook_input
-from .._protocol.permissions import permission_request
-from .._protocol.requests import Request, mcp_notification
-from .._protocol.salvage import salvage
+from .._protocol.callbacks import mcp
+from .._protocol.callbacks.hook_answers import unreadable_answer
+from .._protocol.callbacks.hooks import HookCall, hook_input
+from .._protocol.callbacks.permissions import permission_request
+from .._protocol.control.frames import ControlRequest, answer_line, refusal_line
+from .._protocol.control.requests import Request, mcp_notification
 from .._protocol.state import End, State
+from .._protocol.values.base import present
+from .._protocol.values.salvage import salvage
 from .calling import acts_for, call
 from .guards import GuardOptions, Guards
 from .mounted import MountedServer, is_server_object

@@ -15,10 +15,10 @@ import trio
 from msgspec.structs import replace
 
 from .._errors import ToolError
-from .._protocol.hook_answers import hook_answer
-from .._protocol.hooks import HookInput, HookReply, ToolHookInput, hook_input
-from .._protocol.patterns import matches
-from .._protocol.permissions import Allow, Deny, PermissionRequest, permission_answer
+from .._protocol.callbacks.hook_answers import hook_answer
+from .._protocol.callbacks.hooks import HookInput, HookReply, ToolHookInput, hook_input
+from .._protocol.callbacks.patterns import matches
+from .._protocol.callbacks.permissions import Allow, Deny, PermissionRequest, permission_answer
 from .._protocol.state import State
 from .calling import call
 from .hooks import Hook

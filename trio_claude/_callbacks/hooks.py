@@ -9,9 +9,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias, get_args
 
 from .._errors import OptionsError
-from .._protocol.hooks import HookEvent, HookReply
-from .._protocol.patterns import matcher_problem, tool_matcher_problem
-from .._protocol.permissions import Allow, Ask, Defer, Deny
+from .._protocol.callbacks.hooks import HookEvent, HookReply
+from .._protocol.callbacks.patterns import matcher_problem, tool_matcher_problem
+from .._protocol.callbacks.permissions import Allow, Ask, Defer, Deny
 
 _Answer: TypeAlias = Allow | Deny | Ask | Defer | HookReply | None
 

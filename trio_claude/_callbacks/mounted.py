@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import trio
 
-from .._protocol import mcp
+from .._protocol.callbacks import mcp
 
 
 class McpServerObject(Protocol):

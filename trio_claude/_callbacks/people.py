@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from .._protocol.people import Plan, Question
-from .._protocol.permissions import Allow, Deny, PermissionRequest
-from .._protocol.salvage import salvage
+from .._protocol.callbacks.people import Plan, Question
+from .._protocol.callbacks.permissions import Allow, Deny, PermissionRequest
+from .._protocol.values.salvage import salvage
 
 _Reply: TypeAlias = str | Sequence[str] | Deny
 QuestionCallback: TypeAlias = Callable[[Question], Awaitable[_Reply] | _Reply]

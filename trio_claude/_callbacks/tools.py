@@ -12,9 +12,9 @@ from typing import Annotated, Any, NamedTuple, TypeVar, overload
 import msgspec
 
 from .._errors import OptionsError, ToolError
-from .._protocol import mcp
-from .._protocol.models import convert, json_schema, needs_pydantic
-from .._protocol.schema import schema_of
+from .._protocol.callbacks import mcp
+from .._protocol.values.schema import schema_of
+from .._protocol.values.user_types import convert, json_schema, needs_pydantic
 from .calling import call
 
 F = TypeVar("F", bound=Callable[..., Any])

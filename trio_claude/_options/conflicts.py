@@ -7,7 +7,7 @@ from typing import Any
 
 from .._callbacks.guards import takes_requests
 from .._errors import OptionsError
-from .._protocol.mcp import PYTHON_SERVER
+from .._protocol.callbacks.mcp import PYTHON_SERVER
 from .launching import is_far
 
 

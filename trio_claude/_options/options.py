@@ -13,11 +13,10 @@ from .._callbacks.dispatcher import ElicitationCallback
 from .._callbacks.guards import PermissionCallback, takes_requests
 from .._callbacks.hooks import Hook
 from .._callbacks.people import PlanCallback, QuestionCallback
-from .._protocol.decoder import MAX_LINE_BYTES
-from .._protocol.mcp import PYTHON_SERVER
-from .._protocol.permissions import PermissionMode
-from .._protocol.schema import output_schema
-from .._protocol.stored import Store
+from .._protocol.callbacks.mcp import PYTHON_SERVER
+from .._protocol.callbacks.permissions import PermissionMode
+from .._protocol.decoding.decoder import MAX_LINE_BYTES
+from .._protocol.values.schema import output_schema
 from . import checks as c
 from . import values as v
 from .agents import AgentDefinition, Effort, agent_config
@@ -26,6 +25,7 @@ from .conflicts import refuse_conflicts
 from .declaring import NOTHING, Declaration, declarations, existing, joined, option
 from .launching import Launcher
 from .servers import McpServer
+from .store import Store
 
 StrPath: TypeAlias = str | os.PathLike[str]
 

@@ -11,12 +11,12 @@ from typing import Any
 from .._callbacks.mounted import is_server_object
 from .._callbacks.tools import ToolServer
 from .._errors import OptionsError
-from .._protocol.patterns import rule_problem, tool_problem
-from .._protocol.schema import output_schema
-from .._protocol.stored import Store
+from .._protocol.callbacks.patterns import rule_problem, tool_problem
+from .._protocol.values.schema import output_schema
 from . import checks as c
 from .servers import ExternalServer
 from .settings_keys import refuse_misspelt
+from .store import Store
 
 _OWN_FLAGS = ("print", "input-format", "output-format")
 

@@ -14,9 +14,9 @@ import trio
 from .._callbacks.visitors import await_at_home
 from .._errors import ClaudeError, ControlError, JournalError, ProcessError, SessionClosedError
 from .._options.budget import Budget, charge
-from .._protocol.prompts import PromptInput
-from .._protocol.result import ResultMessage, TurnFailedError, TurnTimeoutError, can_pass
-from .._protocol.system import ApiRetryMessage
+from .._protocol.control.prompts import PromptInput
+from .._protocol.messages.result import ResultMessage, TurnFailedError, TurnTimeoutError, can_pass
+from .._protocol.messages.system import ApiRetryMessage
 from .._session.meter import budgets_in_force, check_budgets
 from .._session.session import Session
 from .jobs import Job, Outcome

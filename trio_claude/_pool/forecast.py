@@ -9,7 +9,7 @@ from .._options.conflicts import has_history
 from .._options.declaring import absolute, existing
 from .._options.options import Options
 from .._options.servers import McpStdioServer
-from .._protocol import requests
+from .._protocol.control import requests
 from .._session.connection import Connection
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from .._errors import ClaudeError
 from .._options import checks
 from .._options.options import checked_changes
-from .._protocol.prompts import PromptInput, check_prompt
-from .._protocol.result import ResultMessage
+from .._protocol.control.prompts import PromptInput, check_prompt
+from .._protocol.messages.result import ResultMessage
 
 
 @dataclass(frozen=True, init=False)

@@ -15,8 +15,8 @@ from .._errors import ClaudeError, OptionsError, SessionClosedError
 from .._groups import lone_error
 from .._options import checks
 from .._options.options import Options
-from .._protocol.prompts import PromptInput
-from .._protocol.result import ResultMessage
+from .._protocol.control.prompts import PromptInput
+from .._protocol.messages.result import ResultMessage
 from .._protocol.state import End
 from .._session.connection import Connection
 from .._session.opening import checked, connect

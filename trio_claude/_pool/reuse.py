@@ -6,9 +6,9 @@ import trio
 
 from .._errors import ClaudeError
 from .._options.conflicts import has_history
-from .._protocol.prompts import new_prompt
+from .._protocol.control.prompts import new_prompt
+from .._protocol.messages.system import InitMessage
 from .._protocol.state import Prompt
-from .._protocol.system import InitMessage
 from .._session.connection import Connection
 from .._session.observers import Observer
 

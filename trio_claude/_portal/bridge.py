@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from time import perf_counter
 from typing import Any, Generic, Self, TypeVar
 
-from .._protocol.envelope import size_of
-from .._session.mailbox import second_reader
+from .._protocol.messages.envelope import size_of
+from .._session.routing.mailbox import second_reader
 from .faces import Face
 from .thread import Job, Signal
 

@@ -18,7 +18,7 @@ import trio
 from .._callbacks.calling import thread_caller
 from .._callbacks.visitors import Visitor, visitor
 from .._errors import RewindError
-from .._protocol.result import TurnTimeoutError
+from .._protocol.messages.result import TurnTimeoutError
 from .thread import Job, Portal, Signal, hold, let_go
 
 T = TypeVar("T")

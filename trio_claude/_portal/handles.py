@@ -15,13 +15,14 @@ from .._options.options import Options
 from .._pool import pool
 from .._pool.batch import Jobs
 from .._pool.jobs import Outcome
-from .._protocol.messages import Message
-from .._protocol.prompts import PromptInput
-from .._protocol.replies import ServerInfo
-from .._protocol.result import ResultMessage
-from .._session import opening, session, shared
-from .._session.exchange import Exchange
-from .._session.turn import Turn, exchange_of
+from .._protocol.control.prompts import PromptInput
+from .._protocol.control.replies import ServerInfo
+from .._protocol.messages.conversation import Message
+from .._protocol.messages.result import ResultMessage
+from .._session import opening, session
+from .._session.turns import shared
+from .._session.turns.active import Exchange
+from .._session.turns.turn import Turn, exchange_of
 from ..events import Event
 from ..events._activity import Activity
 from .block import Block

@@ -13,9 +13,9 @@ import trio
 from .._errors import ClaudeError
 from .._options.conflicts import has_history
 from .._options.options import Options
-from .._protocol.decoder import FrameDecoder
+from .._protocol.decoding.decoder import FrameDecoder
+from .._protocol.decoding.lines import Frame
 from .._protocol.errors import BufferLimitError, StreamError
-from .._protocol.frames import Frame
 from .._protocol.state import End
 from .child import Child
 from .outbox import Outbox

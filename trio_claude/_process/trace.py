@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import logging
 
-from .._protocol.control import ControlRequest, ControlResponse
-from .._protocol.envelope import Envelope
-from .._protocol.frames import Frame, decode_known
+from .._protocol.control.frames import ControlRequest, ControlResponse
+from .._protocol.decoding.lines import Frame, decode_known
+from .._protocol.messages.envelope import Envelope
 
 log = logging.getLogger("trio_claude")
 

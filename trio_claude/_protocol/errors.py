@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._errors import ClaudeError
-from .messages import Message
-from .result import ResultMessage
+from .messages.conversation import Message
+from .messages.result import ResultMessage
 
 
 class StreamError(ClaudeError):

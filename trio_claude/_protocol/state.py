@@ -34,10 +34,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, get_args
 
 from .._errors import ClaudeError, ProcessError, SessionClosedError
-from .control import ControlCancel, ControlFrame, ControlRequest, ControlResponse, Lifecycle, Reply
-from .frames import Frame
-from .messages import AssistantMessage, Message, PartialMessage
-from .result import (
+from .control.frames import (
+    ControlCancel,
+    ControlFrame,
+    ControlRequest,
+    ControlResponse,
+    Lifecycle,
+    Reply,
+)
+from .decoding.lines import Frame
+from .messages.conversation import AssistantMessage, Message, PartialMessage
+from .messages.result import (
     ABORTED,
     UNANSWERED,
     ResultMessage,
@@ -45,7 +52,7 @@ from .result import (
     failure_of,
     missing_result,
 )
-from .system import InitMessage, SessionStateMessage
+from .messages.system import InitMessage, SessionStateMessage
 
 
 class Phase(enum.Enum):

@@ -15,14 +15,14 @@ from .._process.actor import Actor
 from .._process.child import spawn
 from .._process.launch import STATE_EVENTS, Launch
 from .._process.reports import Exit
-from .._protocol.replies import ServerInfo
-from .._protocol.result import ResultMessage
+from .._protocol.control.replies import ServerInfo
+from .._protocol.messages.result import ResultMessage
 from .._protocol.state import End, State
 from .ending import Ending
-from .idle import Silence
 from .observers import Handle, Observer
-from .requests import Requests
-from .router import Router
+from .routing.requests import Requests
+from .routing.router import Router
+from .turns.idle import Silence
 
 
 class Connection:

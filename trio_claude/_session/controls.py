@@ -10,9 +10,9 @@ import msgspec
 from .._errors import ControlError, OptionsError
 from .._options import checks, values
 from .._options.servers import ExternalServer, external_server, server_config
-from .._protocol import requests
-from .._protocol.permissions import PermissionMode
-from .._protocol.replies import (
+from .._protocol.callbacks.permissions import PermissionMode
+from .._protocol.control import requests
+from .._protocol.control.replies import (
     ContextUsage,
     McpChanges,
     McpStatus,
@@ -20,8 +20,8 @@ from .._protocol.replies import (
     SessionUsage,
     UsageReply,
 )
-from .._protocol.salvage import salvage
-from .._protocol.system import McpServerStatus
+from .._protocol.messages.system import McpServerStatus
+from .._protocol.values.salvage import salvage
 from .connection import Connection
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ import contextvars
 
 from .._errors import BudgetError
 from .._options.budget import Budget, charge
-from .._protocol.control import ControlRequest
-from .._protocol.result import ResultMessage
+from .._protocol.control.frames import ControlRequest
+from .._protocol.messages.result import ResultMessage
 from .._protocol.state import Prompt
 from .observers import Observer
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from .._errors import ClaudeError
 from .._process.launch import Launch
-from .._protocol.control import ControlRequest
-from .._protocol.frames import Frame
-from .._protocol.requests import Request
-from .._protocol.result import ResultMessage
+from .._protocol.control.frames import ControlRequest
+from .._protocol.control.requests import Request
+from .._protocol.decoding.lines import Frame
+from .._protocol.messages.result import ResultMessage
+from .._protocol.messages.system import InitMessage
 from .._protocol.state import End, Prompt
-from .._protocol.system import InitMessage
 
 
 class Handle(NamedTuple):

@@ -9,11 +9,11 @@ import trio
 
 from .._groups import lone_error
 from .._options.options import Options
-from .._protocol.prompts import PromptInput
-from .._protocol.result import ResultMessage
+from .._protocol.control.prompts import PromptInput
+from .._protocol.messages.result import ResultMessage
 from .running import run_connection
 from .session import Session
-from .turn import Turn
+from .turns.turn import Turn
 
 
 async def connect(nursery: trio.Nursery, options: Options | None = None) -> Session:

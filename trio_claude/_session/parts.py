@@ -17,7 +17,7 @@ def observers_for(options: Options) -> Iterator[AbstractAsyncContextManager[Obse
     """Each is entered before the CLI starts, and left after it has been reaped."""
     yield nullcontext(Meter(options.budget))
     if options.store is not None:
-        yield _load("conversations._mirror").open_mirror(options.store, options)
+        yield _load("conversations._saver").open_mirror(options.store, options)
     if options.tracing:
         yield _load("_tracing").open_spans(options)
     if options.record_to:

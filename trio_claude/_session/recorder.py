@@ -9,7 +9,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import BinaryIO
 
 from .._errors import OptionsError
-from .._protocol.frames import Frame
+from .._protocol.decoding.lines import Frame
 from .observers import Observer
 
 

@@ -9,8 +9,8 @@ import trio
 from .._options.options import Options
 from .._process.launch import prepare
 from .connection import Connection
-from .handshake import shake_hands
 from .parts import observers_for
+from .starting.handshake import shake_hands
 
 
 @trio.lowlevel.enable_ki_protection

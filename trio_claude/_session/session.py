@@ -10,18 +10,18 @@ from typing import NoReturn, Self
 import trio
 
 from .._callbacks.visitors import identity
-from .._protocol.messages import Message
-from .._protocol.prompts import PromptInput, new_prompt
-from .._protocol.replies import ServerInfo
-from .._protocol.requests import INTERRUPT
-from .._protocol.result import ResultMessage
+from .._protocol.control.prompts import PromptInput, new_prompt
+from .._protocol.control.replies import ServerInfo
+from .._protocol.control.requests import INTERRUPT
+from .._protocol.messages.conversation import Message
+from .._protocol.messages.result import ResultMessage
 from .._protocol.state import End
 from .connection import Connection
 from .controls import Controls
-from .exchange import Exchange
-from .queue import TurnQueue
-from .shared import History, SharedTurn
-from .turn import Turn
+from .turns.active import Exchange
+from .turns.queue import TurnQueue
+from .turns.shared import History, SharedTurn
+from .turns.turn import Turn
 from .undoing import Undo
 
 

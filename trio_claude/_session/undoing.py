@@ -8,11 +8,11 @@ from .._callbacks.hooks import Hook
 from .._errors import ClaudeError, ControlError, OptionsError, RewindError
 from .._groups import lone_error
 from .._options.options import Options
-from .._protocol import requests
-from .._protocol.blocks import ToolUseBlock
-from .._protocol.frames import Frame
-from .._protocol.messages import AssistantMessage
-from .._protocol.permissions import Defer
+from .._protocol.callbacks.permissions import Defer
+from .._protocol.control import requests
+from .._protocol.decoding.lines import Frame
+from .._protocol.messages.blocks import ToolUseBlock
+from .._protocol.messages.conversation import AssistantMessage
 from .._protocol.state import Prompt
 from .connection import Connection
 from .observers import Observer

@@ -12,7 +12,7 @@ from .._options.options import Options
 from .._pool.jobs import Job, Outcome
 from .._pool.pool import open_pool
 from .._process.launch import prepare
-from .._protocol.schema import unwrap_output
+from .._protocol.values.schema import unwrap_output
 from .screen import show
 
 _BAR = 30

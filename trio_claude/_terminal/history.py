@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 
-from .._protocol.blocks import ContentBlock, TextBlock, ToolResultBlock, ToolUseBlock
-from .._protocol.messages import AssistantMessage, UserMessage
+from .._protocol.messages.blocks import ContentBlock, TextBlock, ToolResultBlock, ToolUseBlock
+from .._protocol.messages.conversation import AssistantMessage, UserMessage
 from ..conversations import Conversations, PostgresStore, SQLiteStore
 from .screen import show, summary
 

@@ -9,8 +9,8 @@ import sys
 import trio
 
 from .._options.options import Options
-from .._protocol.people import Plan, Question
-from .._protocol.permissions import Allow, Deny, PermissionRequest
+from .._protocol.callbacks.people import Plan, Question
+from .._protocol.callbacks.permissions import Allow, Deny, PermissionRequest
 from .screen import show
 
 

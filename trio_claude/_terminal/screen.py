@@ -10,9 +10,9 @@ from typing import TextIO
 import msgspec
 
 from .. import events
-from .._protocol.control import to_json
-from .._protocol.result import ResultMessage
-from .._session.turn import Turn, exchange_of
+from .._protocol.control.frames import to_json
+from .._protocol.messages.result import ResultMessage
+from .._session.turns.turn import Turn, exchange_of
 from ..events._activity import Activity, ToolStarted
 
 # Every control character but tab and newline, so that no text can move the cursor or start an

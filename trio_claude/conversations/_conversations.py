@@ -16,13 +16,13 @@ import trio
 
 from .._options import checks
 from .._options.declaring import absolute
+from .._options.store import ConversationInfo, Store
 from .._process.folders import config_dir
 from .._protocol.errors import ConversationNotFoundError
-from .._protocol.messages import Message
-from .._protocol.stored import ConversationInfo, Store
+from .._protocol.messages.conversation import Message
 from ._directory import Directory
 from ._files import TRANSCRIPT, check_id, entry_line, is_transcript
-from ._shelf import Shelf
+from ._in_store import Shelf
 from ._transcript import Transcript
 
 T = TypeVar("T")

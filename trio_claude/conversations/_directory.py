@@ -11,9 +11,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from .._options.store import ConversationInfo
 from .._process.folders import KEY_LENGTH, project_key
 from .._protocol.errors import ConversationNotFoundError
-from .._protocol.stored import ConversationInfo
 from ._files import ID, SIDE_FILE, TRANSCRIPT, Files, laid_out
 from ._summary import blank, summarised
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-from .._protocol.control import to_json
-from .._protocol.stored import Record
+from .._options.store import Record
+from .._protocol.control.frames import to_json
 
 Files: TypeAlias = Mapping[str, bytes]
 

@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from .._options import checks
-from .._protocol.control import to_json
+from .._options.store import ConversationInfo, Lease, Record
+from .._protocol.control.frames import to_json
 from .._protocol.errors import ConversationBusyError, StoreError
-from .._protocol.stored import ConversationInfo, Lease, Record
 from ._connections import connections_to
 
 SCHEMA_VERSION = 1

@@ -8,9 +8,9 @@ from datetime import datetime
 
 import msgspec
 
-from .._protocol.frames import UNREADABLE
-from .._protocol.stored import ConversationInfo
-from .._protocol.surrogates import mend_surrogates
+from .._options.store import ConversationInfo
+from .._protocol.decoding.lines import UNREADABLE
+from .._protocol.values.surrogates import mend_surrogates
 
 _TITLE_LENGTH = 200
 

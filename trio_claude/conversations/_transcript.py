@@ -14,12 +14,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import force_setattr
 
-from .._protocol.blocks import ContentBlock, ToolResultBlock
-from .._protocol.frames import UNREADABLE
-from .._protocol.messages import AssistantFrame, Body, Message, UserFrame
-from .._protocol.salvage import salvage
-from .._protocol.surrogates import mend_surrogates
-from .._protocol.system import CompactBoundaryMessage
+from .._protocol.decoding.lines import UNREADABLE
+from .._protocol.messages.blocks import ContentBlock, ToolResultBlock
+from .._protocol.messages.conversation import AssistantFrame, Body, Message, UserFrame
+from .._protocol.messages.system import CompactBoundaryMessage
+from .._protocol.values.salvage import salvage
+from .._protocol.values.surrogates import mend_surrogates
 
 _log = logging.getLogger("trio_claude")
 

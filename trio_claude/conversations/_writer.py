@@ -9,9 +9,9 @@ from typing import TypeVar
 import trio
 
 from .._errors import ClaudeError
+from .._options.store import ConversationInfo, Lease, Record, Store
 from .._protocol.errors import ConversationBusyError, StoreError
-from .._protocol.stored import ConversationInfo, Lease, Record, Store
-from ._shelf import info_after
+from ._in_store import info_after
 
 T = TypeVar("T")
 

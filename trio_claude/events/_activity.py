@@ -14,9 +14,9 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from .._protocol.blocks import ToolResultBlock, ToolUseBlock
-from .._protocol.messages import AssistantMessage, Message, UserMessage
-from .._protocol.result import ResultMessage
+from .._protocol.messages.blocks import ToolResultBlock, ToolUseBlock
+from .._protocol.messages.conversation import AssistantMessage, Message, UserMessage
+from .._protocol.messages.result import ResultMessage
 
 _OVERLAPPING = frozenset(
     ["Agent", "Task", "Glob", "Grep", "Read", "ToolSearch", "WebFetch", "WebSearch"]

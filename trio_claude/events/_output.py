@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from .._protocol.blocks import (
+from .._protocol.messages.blocks import (
     RedactedThinkingBlock,
     TextBlock,
     ThinkingBlock,

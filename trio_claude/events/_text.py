@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._protocol.messages import AssistantMessage, Message, PartialMessage
-from .._protocol.result import ResultMessage, failure_of
-from .._protocol.stream import ContentBlockDelta, MessageStart, TextDelta
+from .._protocol.messages.conversation import AssistantMessage, Message, PartialMessage
+from .._protocol.messages.result import ResultMessage, failure_of
+from .._protocol.messages.stream import ContentBlockDelta, MessageStart, TextDelta
 
 
 def same_reply(streamed_id: str | None, whole_id: str | None) -> bool:

@@ -14,11 +14,11 @@ from typing import Any
 import msgspec
 
 from .._errors import ClaudeError, ProcessError
-from .._protocol import stream as s
-from .._protocol.blocks import TextBlock, ThinkingBlock, ToolResultBlock, ToolUseBlock
-from .._protocol.messages import AssistantMessage, Message, PartialMessage, UserMessage
-from .._protocol.result import ResultMessage, TurnFailedError, failure_of
-from .._protocol.system import ApiRetryMessage, ModelFallbackMessage
+from .._protocol.messages import stream as s
+from .._protocol.messages.blocks import TextBlock, ThinkingBlock, ToolResultBlock, ToolUseBlock
+from .._protocol.messages.conversation import AssistantMessage, Message, PartialMessage, UserMessage
+from .._protocol.messages.result import ResultMessage, TurnFailedError, failure_of
+from .._protocol.messages.system import ApiRetryMessage, ModelFallbackMessage
 from . import _types as t
 from ._output import Draft, ItemBlock, Output
 from ._text import same_reply

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
+from .._options.store import ConversationInfo, Lease, Record, Store
 from .._protocol.errors import ConversationBusyError
-from .._protocol.stored import ConversationInfo, Lease, Record, Store
 
 _RECORDS = [Record("", b"\0\xff\\ud83d\n"), Record("tool-results/a.txt", bytes(3_000_000))]
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from ..._protocol.decoder import Decoder
+from ..._protocol.decoding.decoder import Decoder
+from ..._protocol.decoding.lines import encode
 from ..._protocol.errors import JSONDecodeError
-from ..._protocol.frames import encode
-from ..._protocol.result import ResultMessage
-from ..._protocol.system import SessionStateMessage, SystemMessage
+from ..._protocol.messages.result import ResultMessage
+from ..._protocol.messages.system import SessionStateMessage, SystemMessage
 from .faults import RecordedTurn
 
 

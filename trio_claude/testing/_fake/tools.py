@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import trio
 
-from ..._protocol.patterns import TOOLS, matches
+from ..._protocol.callbacks.patterns import TOOLS, matches
 from .._api import Json
 from .._strict import tool_problem
 from .faults import ControlReply

@@ -11,7 +11,7 @@ from typing import Any
 
 import trio
 
-from ..._protocol.control import request_line, to_json
+from ..._protocol.control.frames import request_line, to_json
 from .._api import Json, spoken
 from .faults import Dribble
 

@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 import msgspec
 import trio
 
-from ..._protocol.blocks import ToolResultBlock
-from ..._protocol.control import to_json
-from ..._protocol.frames import decode_tolerant
-from ..._protocol.messages import UserFrame
-from ..._protocol.surrogates import mend_surrogates
+from ..._protocol.control.frames import to_json
+from ..._protocol.decoding.lines import decode_tolerant
+from ..._protocol.messages.blocks import ToolResultBlock
+from ..._protocol.messages.conversation import UserFrame
+from ..._protocol.values.surrogates import mend_surrogates
 from .._api import INPUT_TOKENS, ApiReply, Json, spoken
 from .._script import Delay, Disconnect, HttpError, Step, refusal_in
 from .._strict import tool_problem

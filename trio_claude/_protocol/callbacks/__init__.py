@@ -1,0 +1,1 @@
+"""What the CLI asks the host, and how the answers are spelt."""

@@ -1,0 +1,1 @@
+"""What the host sends to the CLI: prompts and control requests, and their replies."""

@@ -1,0 +1,1 @@
+"""From the bytes of the CLI's output to frames, and back."""

@@ -1,0 +1,1 @@
+"""What the CLI says of a conversation, as typed messages."""

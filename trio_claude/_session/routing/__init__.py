@@ -1,0 +1,1 @@
+"""Takes each frame to whoever waits for it."""

@@ -1,0 +1,1 @@
+"""The handshake, and the checks that the CLI took the options."""

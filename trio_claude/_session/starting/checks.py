@@ -1,0 +1,131 @@
+"""Holds the options against how the CLI says that it is set up: it ignores much in silence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from os.path import normpath, realpath
+
+from ..._errors import ControlError, OptionsError
+from ..._options.conflicts import has_history
+from ..._options.launching import is_far
+from ..._options.options import Options
+from ..._process.trace import log
+from ..._protocol.control import requests
+from ..._protocol.control.replies import SettingsReport, Setup
+from ..._protocol.messages.system import InitMessage
+from ..._protocol.values.salvage import salvage
+from ..connection import Connection
+from ..observers import Observer
+
+
+async def check_setup(connection: Connection, setup: Setup) -> None:
+    """Check what the handshake shows, and leave an observer for what only a turn does."""
+    options, file = connection.options, connection.launch.settings_file
+    is_real = setup.current_permission_mode is not None
+    connection.observers.append(_TurnCheck(options if is_real else None))
+    if is_real and setup.current_permission_mode != options.permission_mode:
+        raise OptionsError(
+            f"permission_mode is '{options.permission_mode}', but the CLI would run as "
+            f"'{setup.current_permission_mode}': the model or a setting rules that mode out."
+        )
+    if is_real and options.agent and options.agent not in (known := [a.name for a in setup.agents]):
+        raise OptionsError(f"agent is {options.agent!r}, but the CLI has only {', '.join(known)}.")
+    if is_real and options.title and has_history(options):  # which ignores the handshake's
+        await _ask(connection, requests.rename(options.title))
+    asks = options.env or options.effort or options.thinking or options.max_thinking_tokens
+    if file or (is_real and asks):
+        for problem in _problems(options, file, setup, await _settings_report(connection)):
+            raise OptionsError(problem)
+    events = {each.event for each in connection.dispatcher.guards.registrations}
+    if is_real and "PreSkillShellCommand" in events and not setup.hook_on_failure_supported:
+        # A CLI so old does not have that event either, so the guards would not be asked.
+        await _ask(connection, requests.apply_settings({"disableSkillShellExecution": True}))
+
+
+async def _ask(connection: Connection, request: requests.Request) -> dict[str, object]:
+    limit = connection.options.startup_timeout
+    return await connection.requests.ask(request, limit, "Options.startup_timeout")
+
+
+async def _settings_report(connection: Connection) -> SettingsReport:
+    try:
+        report: SettingsReport = salvage(await _ask(connection, requests.SETTINGS), SettingsReport)
+    except ControlError as error:  # a later CLI must still start
+        log.warning("Could not check that the CLI accepted the options: %s", error)
+        return SettingsReport()
+    return report
+
+
+def _problems(
+    options: Options, file: str | None, setup: Setup, report: SettingsReport
+) -> Iterator[str]:
+    # For one bad value the CLI drops a whole file, its deny rules included.
+    if faults := [f for f in report.errors if file and _same(f.file, file, options)]:
+        found = "; ".join(f"{fault.path or file}: {fault.message}" for fault in faults)
+        yield f"The CLI would ignore all of Options.settings. Correct this: {found}"
+    for name, value in options.env.items():
+        if report.effective.env.get(name, value) != value:
+            yield (
+                f"One of the CLI's settings files sets {name}, and would override env. "
+                "Take it out of that file, or leave the file out with setting_sources."
+            )
+    if report.applied is None:
+        return
+    model = report.applied.model
+    if options.effort and report.applied.effort != options.effort:
+        yield f"{model} would not run with effort {options.effort!r}. Choose another of either."
+    for known in (each for each in setup.models if each.resolved_model == model):
+        adaptive = known.supports_adaptive_thinking
+        if options.thinking and not (
+            adaptive if options.thinking == "adaptive" else known.supports_thinking_off
+        ):
+            yield f"{model} would ignore thinking={options.thinking!r}. Choose another model."
+        if options.max_thinking_tokens and adaptive:
+            yield f"{model} would ignore max_thinking_tokens. Use effort, or another model."
+
+
+def _same(reported: str, given: str, options: Options) -> bool:
+    if is_far(options.launcher):  # where it may have been relative
+        return reported.endswith(normpath(given).lstrip("./"))
+    return realpath(reported) == realpath(given)
+
+
+class _TurnCheck(Observer):
+    def __init__(self, unchecked: Options | None) -> None:
+        self._unchecked = unchecked
+        self._failed_servers: set[str] = set()
+
+    def turn_began(self, init: InitMessage) -> None:
+        # The CLI carries on without them, and a caller of `ask` never sees this message.
+        failed = {server.name for server in init.mcp_servers if server.status == "failed"}
+        for name in sorted(failed - self._failed_servers):
+            log.warning("The MCP server %r failed; Session.mcp_status() says why.", name)
+        self._failed_servers = failed
+        if options := self._unchecked:
+            self._unchecked = None
+            for problem in _turn_problems(options, init):
+                raise OptionsError(problem)
+
+
+def _turn_problems(options: Options, init: InitMessage) -> Iterator[str]:
+    if options.output_type is not None and "StructuredOutput" not in init.tools:
+        yield (
+            "The CLI dropped output_type: its schema is invalid, has a keyword newer than JSON "
+            "Schema draft 7, or StructuredOutput is disallowed. Simplify the schema."
+        )
+    if options.plugins:
+        for error in init.data.get("plugin_errors", ()):
+            if "inline" in str(error.get("plugin")):
+                yield f"The CLI could not load one of Options.plugins: {error.get('message')}"
+        loaded = [p for p in init.data.get("plugins", ()) if "@inline" in str(p.get("source"))]
+        if len(loaded) < len(set(options.plugins)):
+            names = [plugin.get("name") for plugin in loaded]
+            yield f"One of Options.plugins holds no plugin: the CLI loaded only {names}."
+    if options.skills != "all":
+        known = {part for name in (*init.skills, *init.slash_commands) for part in _spellings(name)}
+        for name in (name for name in options.skills or () if name not in known):
+            yield f"Options.skills names {name!r}, which is not among the CLI's: {init.skills}."
+
+
+def _spellings(skill: str) -> tuple[str, str]:
+    return skill, skill.rpartition(":")[2]

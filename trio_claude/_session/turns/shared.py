@@ -1,0 +1,162 @@
+"""`SharedTurn`: a turn that runs whether or not anyone reads it, for any number of readers."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from typing import Self
+
+import trio
+
+from ..._errors import ClaudeError
+from ..._groups import lone_error
+from ..._protocol.messages.conversation import Message
+from ..._protocol.messages.envelope import size_of
+from ..._protocol.messages.result import ResultMessage
+from ...events import Event, Translator
+from ...events._activity import Activity
+from ..routing.mailbox import Pacer
+from .active import Exchange
+from .backlog import Backlog, dropped
+from .views import ActivityStream, TextStream
+
+
+class History:
+    """What a shared turn has produced. Events are made only once somebody has asked for them."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self.exchange = exchange
+        self.messages = Backlog[Message]()
+        self.events = Backlog[Event]()
+        self.cancelled = trio.Event()
+        self._translator: Translator | None = None
+
+    async def record(self) -> None:
+        """Read the turn to its end, and stop it if asked to."""
+        exchange = self.exchange
+        try:
+            with lone_error():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._stop_when_cancelled)
+                    while message := await exchange.mailbox.receive(trio.lowlevel.checkpoint):
+                        size = size_of([message])
+                        self.messages.append(message, size)
+                        self._translate(message, size)
+                    await exchange.conclude()
+                    nursery.cancel_scope.cancel()
+        finally:
+            self.messages.close()
+            self.events.close()
+
+    async def _stop_when_cancelled(self) -> None:
+        await self.cancelled.wait()
+        await self.exchange.stop()
+
+    def begin_events(self) -> None:
+        if self._translator is None:
+            if self.messages.first:
+                raise dropped()
+            self._translator = self.exchange.translator()
+            self.events.append(self._translator.start()[0], 0)
+            for message, size in self.messages.held():
+                self._translate(message, size)
+
+    async def end_events(self) -> None:
+        self._translate(await self.exchange.conclude(), 0)
+
+    def _translate(self, item: Message | ClaudeError, size: int) -> None:
+        if self._translator:
+            events = self.exchange.translate(self._translator, item)
+            for event in events:
+                self.events.append(event, size // len(events))
+
+
+class SharedTurn:
+    """A turn from `Session.start_turn`. Each reader starts at the beginning, however late it is.
+
+    Readers never slow or stop the turn, and cancelling one affects no other. About the latest
+    64 MiB of output is kept: a reader that needs more gets `BufferLimitError`.
+    """
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._exchange = history.exchange
+
+    @property
+    def prompt_id(self) -> str:
+        """The prompt's uuid, which `Session.rewind_files` takes."""
+        return self._exchange.prompt.id
+
+    @property
+    def result(self) -> ResultMessage | None:
+        """The result, once it is in."""
+        return self._exchange.known_result
+
+    def messages(self) -> AsyncIterator[Message]:
+        """Iterate over every message, ending with the result, as over a `Turn`."""
+        return _Messages(self._history)
+
+    def text_stream(self) -> AsyncIterator[str]:
+        """Iterate over the main agent's text, as `Turn.text_stream` does."""
+        return TextStream(self.messages(), self._exchange)
+
+    def activity(self) -> AsyncIterator[Activity]:
+        """Iterate over the tool calls, as `Turn.activity` does."""
+        return ActivityStream(self.messages(), self._exchange)
+
+    def events(self, after: int | None = None) -> AsyncIterator[Event]:
+        """Iterate as `Turn.events` does, over the events with a `sequence_number` above `after`."""
+        if after is not None and (type(after) is not int or after < -1):
+            raise ValueError(f"after must be an event's sequence_number, an int, not {after!r}.")
+        return _Events(self._history, 0 if after is None else after + 1)
+
+    async def wait(self) -> ResultMessage:
+        """Return the result, or raise as `Turn.wait` does. Cancelling this stops only the wait."""
+        return await self._exchange.answer()
+
+    def cancel(self) -> None:
+        """Interrupt the turn, without waiting. Readers get the rest, and the interrupted result."""
+        self._history.cancelled.set()
+
+
+class _Cursor(Pacer):
+    def __init__(self, history: History, number: int = 0) -> None:
+        self._history = history
+        self._number = number
+
+    def __aiter__(self) -> Self:
+        return self
+
+
+class _Messages(_Cursor):
+    async def __anext__(self) -> Message:
+        held = self._history.messages
+        message = await held.get(self._number, self)
+        if message is None:
+            if self._number > held.count:
+                raise StopAsyncIteration
+            message = await self._history.exchange.result()
+        self._number += 1
+        return message
+
+
+class _Events(_Cursor):
+    async def __anext__(self) -> Event:
+        history = self._history
+        history.begin_events()
+        if (event := await history.events.get(self._number, self)) is None:
+            await history.end_events()
+            if (event := await history.events.get(self._number, self)) is None:
+                await history.exchange.answer()  # raises what the terminal event has announced
+                raise StopAsyncIteration
+        self._number += 1
+        return event
+
+
+async def outlast(turn: SharedTurn) -> None:
+    """Wait for its end. Cancelling this interrupts it, as cancelling its nursery would."""
+    exchange = turn._exchange  # noqa: SLF001 (its own module)
+    try:
+        await exchange.ended.wait()
+    finally:
+        with trio.CancelScope(shield=True):  # bounded by interrupt_timeout
+            await exchange.stop()

@@ -1,0 +1,269 @@
+"""`Options.store`: an observer that saves the CLI's mirror of its transcript.
+
+A turn's entries come before its result, so the result waits for one commit of all that has come.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import os
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+import msgspec
+import trio
+
+from .._errors import ClaudeError, OptionsError
+from .._options.declaring import absolute
+from .._options.launching import is_far
+from .._options.options import Options
+from .._options.store import Record, Store
+from .._process.launch import Launch
+from .._protocol.decoding.lines import Frame
+from .._protocol.errors import ConversationBusyError, ConversationNotFoundError, StoreError
+from .._protocol.messages.conversation import UnknownMessage
+from .._protocol.messages.result import ResultMessage
+from .._protocol.state import End
+from .._session.observers import Observer
+from ._files import ID, SAVED_OUTPUT, SIDE_FILE, TRANSCRIPT, Files, entry_line, laid_out
+from ._in_store import Shelf
+from ._writer import Writer, call_store
+
+_RETRY_FOR = 5.0
+_RETRY_DELAY = 0.25
+_CLOSE_LIMIT = 1.0
+_PATH = re.compile(rf".*/({ID.pattern})(?:\.jsonl|/({SIDE_FILE.pattern}))", re.DOTALL)
+
+_log = logging.getLogger("trio_claude")
+
+
+class _Entries(msgspec.Struct, rename="camel"):
+    file_path: str
+    entries: list[msgspec.Raw]
+
+
+class Mirror(Observer):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._writers: dict[str, Writer] = {}
+        self._resumed: tuple[str, Files] | None = None
+        self._current: str | None = None
+        self._outputs: dict[str, tuple[Writer, str]] = {}  # large ones to fetch, by path
+        self._fetched: set[tuple[Writer, str]] = set()
+        self._origin: str | None = None  # the conversation that was resumed, or forked
+        self._unsaved: list[ResultMessage] = []
+        self._unmirrored: list[ResultMessage] = []
+        self._has_entries = False  # since the last result
+        self._inherited: list[Record] = []  # a fork's subagents, which the CLI does not copy
+        self._closed = False
+        self._due = trio.Event()
+        self._saving = trio.Lock()
+
+    async def open(self, options: Options) -> None:
+        """Fail before anything is spent."""
+        id = options.resume
+        if options.continue_conversation:
+            cwd = str(options.cwd or ".")
+            if not is_far(options.launcher):
+                cwd = os.path.realpath(absolute(cwd))  # noqa: ASYNC240
+            newest = await call_store(partial(self._store.list, cwd, 1))
+            if not newest:
+                raise ConversationNotFoundError(f"The store has no conversation from {cwd}.")
+            id = newest[0].id
+        if id is not None:
+            if not ID.fullmatch(id):
+                raise OptionsError(f"With a store, resume must be a session_id, not {id!r}.")
+            if not options.fork_session:
+                await call_store(self._writer(id).take_over)
+            self._resumed = id, await call_store(partial(Shelf(self._store).files, id))
+            if options.fork_session:
+                files = self._resumed[1].items()
+                self._inherited = [Record(*each) for each in files if "subagents/" in each[0]]
+        else:
+            await call_store(partial(self._store.list, None, 0))
+        if options.session_id:
+            writer = self._writer(options.session_id)
+            await call_store(writer.take_over)
+            if writer.lease and writer.lease.length:
+                raise OptionsError(f"The store already has the session_id {writer.id}. Use resume.")
+
+    def adapt(self, launch: Launch) -> Launch:
+        """The CLI resumes from a private copy, so that it needs nothing of HOME or of cwd."""
+        if self._resumed is None:
+            return launch
+        (id, files), self._resumed = self._resumed, None
+        folder = launch.private_dir
+        args = [arg for arg in launch.args if not arg.startswith(("--resume=", "--continue"))]
+        args.append(f"--resume={folder}/{id}.jsonl")
+        self._origin = id
+        if any(name.startswith("tool-results/") for name in files):
+            args.append(f"--add-dir={folder}/{id}/tool-results")
+        return dataclasses.replace(
+            launch, args=args, files=launch.files | laid_out(files, id, folder)
+        )
+
+    def saw(self, data: bytes, frames: list[Frame]) -> None:
+        others = []
+        for frame in frames:
+            if type(frame) is UnknownMessage and frame.type == "transcript_mirror":
+                self._on_entries(frame)
+                continue
+            if type(frame) is ResultMessage:
+                self._on_result(frame)
+            others.append(frame)
+        frames[:] = others
+
+    def _on_entries(self, frame: UnknownMessage) -> None:
+        try:
+            mirrored = msgspec.json.decode(frame.raw, type=_Entries)
+        except msgspec.DecodeError as error:
+            raise StoreError(f"Cannot save what this CLI mirrors ({error}). Upgrade.") from error
+        if not (path := _PATH.fullmatch(mirrored.file_path)):
+            return
+        writer, name = self._writer(path[1]), path[2] or TRANSCRIPT
+        while self._inherited:
+            writer.add(self._inherited.pop())
+        kept = []
+        for entry in map(bytes, mirrored.entries):
+            if entry.startswith(b'{"type":"agent_metadata"'):  # which the CLI keeps in a file apart
+                writer.add(Record(name.removesuffix(".jsonl") + ".meta.json", entry))
+            else:
+                kept.append(entry + b"\n")
+        if lines := b"".join(kept):
+            writer.add(Record(name, lines))
+            self._has_entries = True
+        for found in SAVED_OUTPUT.finditer(lines):
+            folder, output = msgspec.json.decode(b'"%b"' % found[1]), found[2].decode()
+            # A tool can print any path, so only a conversation's own folder is read.
+            if (
+                folder[-37:-1] in (writer.id, self._origin)
+                and (writer, output) not in self._fetched
+            ):
+                self._fetched.add((writer, output))
+                self._outputs[folder + output] = writer, output
+                self._due.set()
+
+    def _on_result(self, result: ResultMessage) -> None:
+        self._current = result.session_id
+        writer = self._writers.get(result.session_id or "")
+        if result.num_turns and not result.is_error and not (writer and self._has_entries):
+            self._unmirrored.append(result)
+        elif writer and result.total_cost_usd:
+            writer.add(Record(TRANSCRIPT, _cost_entry(writer.id, result)))
+        self._has_entries = False
+        self._unsaved.append(result)
+        self._due.set()
+
+    def _writer(self, id: str) -> Writer:
+        return self._writers.setdefault(id, Writer(self._store, id))
+
+    def holds_back(self, result: ResultMessage) -> bool:
+        return any(result is each for each in (*self._unsaved, *self._unmirrored))
+
+    async def release(self, result: ResultMessage) -> None:
+        if any(result is each for each in self._unmirrored):
+            raise StoreError(
+                "The CLI mirrored nothing of this turn, so it is not saved. Check that it can "
+                "write to the projects folder in its config directory.",
+                result,
+            )
+        deadline = trio.current_time() + _RETRY_FOR
+        while self.holds_back(result):
+            if self._closed:
+                raise StoreError("The session ended before the store took this turn.", result)
+            try:
+                await self._save(result)
+            except StoreError as error:
+                if isinstance(error, ConversationBusyError) or trio.current_time() > deadline:
+                    raise type(error)(f"The turn is not saved. {error}", result) from error
+                await trio.sleep(_RETRY_DELAY)
+
+    async def run(self) -> None:
+        """Save what nobody waits for, and keep the leases."""
+        while True:
+            with trio.move_on_after(self._store.lease_seconds / 4):
+                await self._due.wait()
+            self._due = trio.Event()
+            with suppress(StoreError):  # it is raised to whoever waits for a result
+                await self._save(self._unsaved[-1] if self._unsaved else None)
+
+    async def _save(self, needed_by: ResultMessage | None) -> None:
+        async with self._saving:
+            if needed_by and not self.holds_back(needed_by):  # it was saved meanwhile
+                return
+            count = len(self._unsaved)
+            await self._fetch_outputs()
+            try:
+                await call_store(partial(_save_all, [*self._writers.values()], self._current))
+            except ConversationBusyError as error:
+                self.session.end(End.BROKEN, error)
+                raise
+            del self._unsaved[:count]
+
+    async def _fetch_outputs(self) -> None:
+        while self._outputs:
+            path = next(iter(self._outputs))
+            data = await self.session.read_file(path)
+            writer, name = self._outputs.pop(path)
+            if data is not None:
+                writer.add(Record(name, data))
+
+    async def close(self) -> None:
+        writers = [*self._writers.values()]
+        for writer in writers:
+            writer.closed = True
+
+        def save_and_let_go() -> None:
+            for writer in writers:
+                with suppress(Exception):  # the warning below says what is lost
+                    try:
+                        if writer.behind:
+                            writer.save()
+                    finally:
+                        writer.let_go()
+
+        # Shielded, so that a cancelled turn is saved too. The thread carries on past the limit.
+        with trio.move_on_after(_CLOSE_LIMIT, shield=True), suppress(ClaudeError):
+            with trio.move_on_after(_CLOSE_LIMIT / 2):
+                await self._fetch_outputs()
+            await call_store(save_and_let_go)
+        if behind := [writer.id for writer in writers if writer.behind]:
+            _log.warning("The store has not taken the end of %s.", " and ".join(behind))
+        else:
+            self._unsaved.clear()
+        self._closed = True
+
+
+def _save_all(writers: list[Writer], current: str | None) -> None:
+    for writer in writers:
+        writer.save()
+        if current and writer.id != current and writer is not writers[-1]:  # left by /clear
+            writer.let_go()
+
+
+def _cost_entry(id: str, result: ResultMessage) -> bytes:
+    """The CLI writes its own only as it exits, which a killed host never hears."""
+    times = ("APIDuration", "APIDurationWithoutRetries", "ToolDuration", "Duration")
+    return entry_line(
+        "cost-state",
+        id,
+        totalCostUSD=result.total_cost_usd,
+        modelUsage=result.data.get("modelUsage", {}),
+        startTime=int(time.time() * 1000),
+        hasUnknownModelCost=False,
+        **{f"total{name}": 0 for name in (*times, "LinesAdded", "LinesRemoved")},
+    )
+
+
+@asynccontextmanager
+async def open_mirror(store: Store, options: Options) -> AsyncIterator[Observer]:
+    mirror = Mirror(store)
+    try:
+        await mirror.open(options)
+        yield mirror
+    finally:
+        await mirror.close()
