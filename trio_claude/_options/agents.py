@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import msgspec
 
 from .._protocol.callbacks.permissions import PermissionMode
-from .._protocol.control.frames import exact_json
+from .._protocol.values.encoding import exact_json
 from . import checks
 from .servers import ExternalServer, external_server, server_config
 

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeAlias
 import msgspec
 
 from .._errors import OptionsError
-from .._protocol.control.frames import exact_json, to_json
+from .._protocol.values.encoding import exact_json, to_json
 
 Check: TypeAlias = Callable[[str, Any], Any]
 

@@ -11,8 +11,8 @@ import msgspec
 
 from .._callbacks.mounted import McpServerObject
 from .._errors import OptionsError
-from .._protocol.control.frames import exact_json
 from .._protocol.values.base import present
+from .._protocol.values.encoding import exact_json
 from . import checks
 
 

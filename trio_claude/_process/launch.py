@@ -13,8 +13,8 @@ from .._options.declaring import absolute
 from .._options.launching import is_far
 from .._options.options import Options, spelt
 from .._options.servers import ExternalServer, server_config
-from .._protocol.control.frames import to_json
 from .._protocol.values.base import present
+from .._protocol.values.encoding import to_json
 from .settings import settings_for
 
 _FIXED = ("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose")

@@ -10,8 +10,8 @@ from typing import TextIO
 import msgspec
 
 from .. import events
-from .._protocol.control.frames import to_json
 from .._protocol.messages.result import ResultMessage
+from .._protocol.values.encoding import to_json
 from .._session.turns.turn import Turn, exchange_of
 from ..events._activity import Activity, ToolStarted
 

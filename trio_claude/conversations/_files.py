@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from .._options.store import Record
-from .._protocol.control.frames import to_json
+from .._protocol.values.encoding import to_json
 
 Files: TypeAlias = Mapping[str, bytes]
 

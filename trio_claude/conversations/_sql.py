@@ -11,8 +11,8 @@ import msgspec
 
 from .._options import checks
 from .._options.store import ConversationInfo, Lease, Record
-from .._protocol.control.frames import to_json
 from .._protocol.errors import ConversationBusyError, StoreError
+from .._protocol.values.encoding import to_json
 from ._connections import connections_to
 
 SCHEMA_VERSION = 1

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from .._protocol.control.frames import exact_json, to_json
+from .._protocol.values.encoding import exact_json, to_json
 from .._protocol.values.schema import wrap_output
 from ._script import (
     Delay,

@@ -7,10 +7,10 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-from ..control.frames import to_json
 from ..errors import BufferLimitError
 from ..messages.blocks import DocumentBlock, ImageBlock, Source, TextBlock
 from ..values.base import CamelValue, Value
+from ..values.encoding import to_json
 
 Rpc: TypeAlias = dict[str, Any]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from ..control.frames import exact_json
 from ..values.base import CamelValue, Value, present
+from ..values.encoding import exact_json
 from ..values.salvage import salvage
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from ..messages.blocks import DocumentBlock, ImageBlock, Source, TextBlock
-from .frames import to_json
+from ..values.encoding import to_json
 
 PromptInput: TypeAlias = str | Sequence[str | TextBlock | ImageBlock | DocumentBlock]
 

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from ..control.frames import to_json
+from .encoding import to_json
 
 
 def needs_pydantic(kind: Any) -> bool:

@@ -16,7 +16,8 @@ from typing import Any, NoReturn
 import msgspec
 import trio
 
-from ..._protocol.control.frames import answer_line, refusal_line, to_json
+from ..._protocol.control.frames import answer_line, refusal_line
+from ..._protocol.values.encoding import to_json
 from .._api import Json
 from .._script import Delay, Step
 from .._strict import OUT_OF_REPLIES

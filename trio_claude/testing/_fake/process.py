@@ -11,7 +11,7 @@ from typing import Any
 
 import trio
 
-from ..._protocol.control.frames import to_json
+from ..._protocol.values.encoding import to_json
 from .engine import Engine
 
 SCENARIO_FILE = "scenario.pickle"

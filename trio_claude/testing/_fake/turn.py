@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Protocol
 
 import trio
 
-from ..._protocol.control.frames import to_json
+from ..._protocol.values.encoding import to_json
 from .._api import INPUT_TOKENS, OUTPUT_TOKENS, ApiReply, Json
 from .._script import Disconnect, HttpError, Step, refusal_in
 from .faults import RecordedTurn

@@ -11,7 +11,8 @@ from typing import Any
 
 import trio
 
-from ..._protocol.control.frames import request_line, to_json
+from ..._protocol.control.frames import request_line
+from ..._protocol.values.encoding import to_json
 from .._api import Json, spoken
 from .faults import Dribble
 

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 import msgspec
 import trio
 
-from ..._protocol.control.frames import to_json
 from ..._protocol.decoding.lines import decode_tolerant
 from ..._protocol.messages.blocks import ToolResultBlock
 from ..._protocol.messages.conversation import UserFrame
+from ..._protocol.values.encoding import to_json
 from ..._protocol.values.surrogates import mend_surrogates
 from .._api import INPUT_TOKENS, ApiReply, Json, spoken
 from .._script import Delay, Disconnect, HttpError, Step, refusal_in
