@@ -19,7 +19,7 @@ from ._protocol.messages.result import ResultMessage
 from ._protocol.messages.system import InitMessage
 from ._protocol.state import Prompt
 from ._session.observers import Observer
-from .events._activity import Activity, ToolFinished, ToolStarted, Tracker
+from .events._activity import Activity, ToolFinished, ToolStarted, ToolTracker
 
 try:
     from opentelemetry import context, trace
@@ -39,7 +39,7 @@ class _Spans(Observer):
         self._options = options
         self._with_content = os.environ.get(_CAPTURE, "").lower() in ("true", "span_only")
         self._cli_traces = False
-        self._tracker = Tracker(read_only_tools(options.python_tools))
+        self._tracker = ToolTracker(read_only_tools(options.python_tools))
         self._turns: dict[Prompt, Span] = {}
         self._tools: dict[str, Span] = {}
         self._subagents: dict[str, Span] = {}  # by the id of their call

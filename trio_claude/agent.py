@@ -156,7 +156,7 @@ class _Reader(Iterator[StreamEvent]):
 
 
 class _Run:
-    """One job in a portal of its own, which ends with it."""
+    """One task in a portal of its own, which ends with it."""
 
     def __init__(self, prompt: str, options: Options) -> None:
         self._prompt = prompt
@@ -166,12 +166,12 @@ class _Run:
         self._room = trio.Semaphore(_UNREAD_EVENTS)
         self._cancelled = False
         self._portal = Portal("trio-claude-agent")
-        self._job = self._portal.start(self._converse)
-        self._job.done.listen(self._portal.close)
+        self._portal_task = self._portal.start(self._converse)
+        self._portal_task.done.listen(self._portal.close)
         self._portal.ended.listen(self._report_end)
 
     def _report_end(self) -> None:
-        self._events.put(self._job.error or self._job.value)
+        self._events.put(self._portal_task.error or self._portal_task.value)
         self._events.put(None)
 
     def next_event(self) -> StreamEvent:
@@ -186,7 +186,7 @@ class _Run:
 
     def cancel(self) -> None:
         self._cancelled = True
-        self._job.cancel()
+        self._portal_task.cancel()
 
     def join(self) -> None:
         if self._portal.thread is not threading.current_thread():  # as it is in a callback

@@ -7,10 +7,10 @@ run on your own loop. `start_turn` takes an `asyncio.TaskGroup` for its nursery,
 from __future__ import annotations
 
 from ._portal import library
-from ._portal.handles import Openers, Pool, Session, SharedTurn
 from ._portal.loop import OnLoop
+from ._portal.proxies import Openers, Pool, Session, SharedTurn
 from ._session.turns.turn import Turn
-from .conversations._conversations import Source
+from .conversations._conversations import Location
 
 __all__ = [
     "Conversations",
@@ -33,5 +33,5 @@ ask, open_pool = _openers.ask, _openers.open_pool
 class Conversations(library.Conversations):
     """As `trio_claude.conversations.Conversations`."""
 
-    def __init__(self, source: Source | None = None) -> None:
+    def __init__(self, source: Location | None = None) -> None:
         super().__init__(_FACE, source)

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from ._portal import handles, library
-from ._portal.blocking import BlockingIterator, Mirror, blocking
+from ._portal import library, proxies
+from ._portal.blocking import BlockingIterator, BlockingProxy, blocking
 from ._portal.faces import Blocking
 from ._protocol.control.prompts import PromptInput
 from ._protocol.messages.conversation import Message
 from ._session.turns import turn
-from .conversations._conversations import Source
+from .conversations._conversations import Location
 
 __all__ = [
     "Conversations",
@@ -30,16 +30,16 @@ __all__ = [
 ]
 
 _FACE = Blocking()
-_openers = handles.Openers(_FACE)
+_openers = proxies.Openers(_FACE)
 open_session, query = blocking(_openers.open_session), blocking(_openers.query)
 ask, open_pool = blocking(_openers.ask), blocking(_openers.open_pool)
-_send = blocking(handles.Session.send)
+_send = blocking(proxies.Session.send)
 
 
-class Session(Mirror, of=handles.Session):
+class Session(BlockingProxy, of=proxies.Session):
     """As `trio_claude.Session`. `close` is another name for `aclose`."""
 
-    close = blocking(handles.Session.aclose)
+    close = blocking(proxies.Session.aclose)
 
     def send(
         self,
@@ -53,7 +53,7 @@ class Session(Mirror, of=handles.Session):
         return [None, *(_send(self, each, expand=expand, timeout=timeout) for each in prompts)][-1]
 
 
-class Turn(Mirror, of=turn.Turn):
+class Turn(BlockingProxy, of=turn.Turn):
     """As `trio_claude.Turn`."""
 
     def __iter__(self) -> Iterator[Message]:
@@ -64,16 +64,16 @@ class Turn(Mirror, of=turn.Turn):
         return message
 
 
-class SharedTurn(Mirror, of=handles.SharedTurn):
+class SharedTurn(BlockingProxy, of=proxies.SharedTurn):
     """As `trio_claude.SharedTurn`."""
 
 
-class Pool(Mirror, of=handles.Pool):
+class Pool(BlockingProxy, of=proxies.Pool):
     """As `trio_claude.Pool`."""
 
 
-class Conversations(Mirror, of=library.Conversations):
+class Conversations(BlockingProxy, of=library.Conversations):
     """As `trio_claude.conversations.Conversations`."""
 
-    def __init__(self, source: Source | None = None) -> None:
+    def __init__(self, source: Location | None = None) -> None:
         super().__init__(library.Conversations(_FACE, source))

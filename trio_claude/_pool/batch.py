@@ -15,7 +15,12 @@ from .._callbacks.visitors import await_at_home
 from .._errors import ClaudeError, ControlError, JournalError, ProcessError, SessionClosedError
 from .._options.budget import Budget, charge
 from .._protocol.control.prompts import PromptInput
-from .._protocol.messages.result import ResultMessage, TurnFailedError, TurnTimeoutError, can_pass
+from .._protocol.messages.result import (
+    ResultMessage,
+    TurnFailedError,
+    TurnTimeoutError,
+    is_transient,
+)
 from .._protocol.messages.system import ApiRetryMessage
 from .._session.meter import budgets_in_force, check_budgets
 from .._session.session import Session
@@ -42,7 +47,7 @@ class Brake:
             await trio.sleep_until(self._until)
 
 
-class Source:
+class JobFeed:
     """Hands out the jobs one at a time. A list of them is checked before any is run."""
 
     def __init__(self, jobs: Jobs, journal: Journal | None) -> None:
@@ -70,7 +75,7 @@ class Source:
 class Batch:
     borrow: Callable[..., AbstractAsyncContextManager[Session]]
     brake: Brake
-    source: Source
+    feed: JobFeed
     retries: int
     limit: float
     budgets: tuple[Budget, ...]
@@ -78,7 +83,7 @@ class Batch:
 
     async def work(self, outcomes: trio.MemorySendChannel[Outcome]) -> None:
         with outcomes:
-            while keyed := await self.source.next():
+            while keyed := await self.feed.next():
                 job, key = keyed
                 stored = self.journal.stored(key, job) if self.journal and key else None
                 await outcomes.send(stored or await _Attempts(self, job, key).run())
@@ -138,10 +143,10 @@ class _Attempts:
         delay = min(_FIRST_DELAY * 2 ** min(self._count - 1, 10), _LONGEST_DELAY)
         if failed and failed.api_error_status == _RATE_LIMITED:
             self._batch.brake.apply(delay)
-        is_transient = (
-            can_pass(failed) if failed else isinstance(error, ProcessError | ControlError)
+        may_recover = (
+            is_transient(failed) if failed else isinstance(error, ProcessError | ControlError)
         )
-        if is_transient and self._count <= self._batch.retries:
+        if may_recover and self._count <= self._batch.retries:
             await trio.sleep(delay * random.uniform(1, 1.25))
         else:
             self._end(None, error)

@@ -21,11 +21,11 @@ from .._protocol.state import End
 from .._session.connection import Connection
 from .._session.opening import checked, connect
 from .._session.session import Session, cut_off
-from .batch import Batch, Brake, Jobs, Source, budgets_for
+from .batch import Batch, Brake, JobFeed, Jobs, budgets_for
 from .forecast import Spare, is_one_of_a_kind
 from .jobs import Job, Outcome
 from .journal import open_journal
-from .slots import Lease, Slots
+from .slots import Loan, Slots
 
 
 class Pool:
@@ -45,34 +45,34 @@ class Pool:
         """
         slots = self._slots
         options = slots.options.replace(**changes) if changes else slots.options
-        lease = await slots.take()
+        loan = await slots.take()
         try:
             slots.forecast.note(options)
-            spare, connection = lease.spare, lease.connection
+            spare, connection = loan.spare, loan.connection
             if spare and connection and await slots.forecast.fit(spare, connection, options):
-                block = self._borrowed(lease, connection)
+                block = self._borrowed(loan, connection)
             else:
-                await lease.end_session()
+                await loan.end_session()
                 block = self._started(options)
             async with block as session:
                 yield session
         finally:
-            if not lease.kept:
-                await lease.end_session()
-            lease.returned.set()
+            if not loan.kept:
+                await loan.end_session()
+            loan.returned.set()
 
     @asynccontextmanager
-    async def _borrowed(self, lease: Lease, connection: Connection) -> AsyncIterator[Session]:
+    async def _borrowed(self, loan: Loan, connection: Connection) -> AsyncIterator[Session]:
         with lone_error():
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(lease.relay_errors)
+                nursery.start_soon(loan.relay_errors)
                 try:
                     async with Session(connection) as session:
                         yield session
                         is_wanted = self._slots.forecast.spare == Spare(connection.options)
-                        if lease.wear and is_wanted and lease.wear.allows_reuse():
+                        if loan.wear and is_wanted and loan.wear.allows_reuse():
                             cut_off(session, connection)
-                            lease.keep()
+                            loan.keep()
                 except SessionClosedError:
                     if connection.state.end is not End.CALLBACK_FAILED:
                         raise  # otherwise `relay_errors` raises the cause itself
@@ -113,7 +113,7 @@ class Pool:
                 await trio.to_thread.run_sync(log.load)
             budgets = budgets_for(budget_usd, self._slots.options.budget, log)
             batch = Batch(
-                self.session, self._brake, Source(jobs, log), retries, limit, budgets, log
+                self.session, self._brake, JobFeed(jobs, log), retries, limit, budgets, log
             )
             async with trio.open_nursery() as nursery:
                 with sender:

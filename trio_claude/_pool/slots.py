@@ -29,7 +29,7 @@ _RETRY_DELAY = 0.2
 _SHORTEST_HEALTHY_LIFE = 5.0
 
 
-class Lease:
+class Loan:
     """A slot on loan. Its session runs in the slot's task, but its errors are the borrower's."""
 
     connection: Connection | None = None
@@ -79,7 +79,7 @@ class Slots:
         self.starting = trio.CapacityLimiter(2 * (os.cpu_count() or 1))
         self._reuse = reuse
         self._nursery = nursery
-        self._offer, self._offers = trio.open_memory_channel[Lease | _Failure](0)
+        self._offer, self._offers = trio.open_memory_channel[Loan | _Failure](0)
         self._moments = itertools.count()
         self._unready = set(range(size))
         self._ready = trio.Event()
@@ -93,7 +93,7 @@ class Slots:
         if self._first_failure:
             raise self._first_failure
 
-    async def take(self) -> Lease:
+    async def take(self) -> Loan:
         """Raises only the error of a start that failed while this was waiting."""
         asked = next(self._moments)
         while True:
@@ -101,7 +101,7 @@ class Slots:
                 offer = await self._offers.receive()
             except trio.EndOfChannel:
                 raise SessionClosedError("The pool is closed. Use it inside its block.") from None
-            if isinstance(offer, Lease):
+            if isinstance(offer, Loan):
                 return offer
             if offer.at > asked:
                 raise offer.error
@@ -118,7 +118,7 @@ class Slots:
             if spare is None or (error and spare != Spare(self.options)):
                 # The borrower starts its own, and so hears at first hand of what is wrong.
                 self.forecast.can_park &= not (spare and spare.parked)
-                await self._offer.send(empty := Lease(None))
+                await self._offer.send(empty := Loan(None))
                 await empty.returned.wait()
             elif error:
                 if not self._ready.is_set():
@@ -131,50 +131,50 @@ class Slots:
         """Start sessions until one is borrowed. Returns the error if that keeps failing."""
         failures = 0
         while True:
-            leases = [Lease(spare)]  # a CLI that is used again gets a new one in this place
+            loans = [Loan(spare)]  # a CLI that is used again gets a new one in this place
             try:
-                await self._run(slot, spare, leases)
+                await self._run(slot, spare, loans)
             except Exception as error:
-                leases[0].error = error
+                loans[0].error = error
             finally:
-                leases[0].ended.set()
-            [lease] = leases
-            if lease.taken:
-                await lease.returned.wait()
+                loans[0].ended.set()
+            [loan] = loans
+            if loan.taken:
+                await loan.returned.wait()
                 return None
-            aged = trio.current_time() - lease.ready_at > _SHORTEST_HEALTHY_LIFE
+            aged = trio.current_time() - loan.ready_at > _SHORTEST_HEALTHY_LIFE
             failures = 0 if aged else failures + 1
-            if failures == _ATTEMPTS or not isinstance(lease.error, ProcessError | ControlError):
-                return lease.error
+            if failures == _ATTEMPTS or not isinstance(loan.error, ProcessError | ControlError):
+                return loan.error
             await trio.sleep(_RETRY_DELAY * failures)
 
-    async def _run(self, slot: int, spare: Spare, leases: list[Lease]) -> None:
+    async def _run(self, slot: int, spare: Spare, loans: list[Loan]) -> None:
         """Return when the session has ended. Raises if it ended while on offer."""
         with lone_error():
             async with trio.open_nursery() as nursery:
                 async with self.starting:
                     connection: Connection = await nursery.start(run_connection, spare.to_start())
-                leases[0].ready_at = trio.current_time()
+                loans[0].ready_at = trio.current_time()
                 self._unready.discard(slot)
                 if not self._unready:
                     self._ready.set()
                 async with trio.open_nursery() as offering:
-                    offering.start_soon(self._keep_offering, connection, leases)
+                    offering.start_soon(self._keep_offering, connection, loans)
                     await connection.ending.begun.wait()
                     offering.cancel_scope.cancel()
-        if not leases[0].taken:
+        if not loans[0].taken:
             await connection.ending.raise_error()
 
-    async def _keep_offering(self, connection: Connection, leases: list[Lease]) -> None:
+    async def _keep_offering(self, connection: Connection, loans: list[Loan]) -> None:
         wear = Wear(connection) if self._reuse else None
         while True:
-            [lease] = leases
-            lease.connection, lease.wear = connection, wear
-            await self._offer.send(lease)
-            lease.taken = True
-            await lease.returned.wait()
-            if not (lease.kept and wear and await wear.clear()):
+            [loan] = loans
+            loan.connection, loan.wear = connection, wear
+            await self._offer.send(loan)
+            loan.taken = True
+            await loan.returned.wait()
+            if not (loan.kept and wear and await wear.clear()):
                 connection.ending.begin(End.CLOSED)
                 return
-            leases[0] = Lease(Spare(connection.options))
-            leases[0].ready_at = -math.inf
+            loans[0] = Loan(Spare(connection.options))
+            loans[0].ready_at = -math.inf

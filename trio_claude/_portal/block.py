@@ -47,20 +47,20 @@ class Block(Generic[T]):
     async def __aenter__(self) -> T:
         self._portal = Portal() if self._own_portal else self._face.hold()
         try:
-            self._job = self._face.start(self._portal, self._hold_open)
-            self._job.done.listen(self._entered.set)
+            self._portal_task = self._face.start(self._portal, self._hold_open)
+            self._portal_task.done.listen(self._entered.set)
         except BaseException:
             await self._let_go()
             raise
         try:
             await self._face.wait(self._entered)
             if not self._values:
-                raise self._job.error or SessionClosedError("The portal has closed.")
+                raise self._portal_task.error or SessionClosedError("The portal has closed.")
             value = self._present(self._values.pop())
         except BaseException:
             await self._close(cancel=True)
             raise
-        self._stop_watching = self._face.on_failure(self._job)
+        self._stop_watching = self._face.on_failure(self._portal_task)
         return value
 
     async def __aexit__(
@@ -77,16 +77,16 @@ class Block(Generic[T]):
             pass
         await self._close(cancel=exc_value is not None)
         # Such as a callback's exception, which outranks the errors that it has caused.
-        if self._job.error:
-            raise self._job.error
+        if self._portal_task.error:
+            raise self._portal_task.error
 
     async def _close(self, *, cancel: bool) -> None:
         if cancel:
-            self._job.cancel()
+            self._portal_task.cancel()
         else:
             self._portal.soon(self._leave.set)
         try:
-            await self._face.insist(self._job.done, self._job.cancel)
+            await self._face.wait_shielded(self._portal_task.done, self._portal_task.cancel)
         finally:
             self.left.set()
             await self._let_go()

@@ -1,4 +1,4 @@
-"""Turns the handles' coroutines, blocks and iterators into blocking ones that take `timeout`."""
+"""Turns the proxies' coroutines, blocks and iterators into blocking ones that take `timeout`."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from .block import Block
 from .faces import deadline, run_blocking
 
 
-class Mirror:
+class BlockingProxy:
     """A subclass has each public member of `of`, the class of the object that it holds."""
 
-    _by_class: dict[type, type[Mirror]] = {}
+    _by_class: dict[type, type[BlockingProxy]] = {}
 
     def __init_subclass__(cls, of: type) -> None:
-        Mirror._by_class[of] = cls
+        BlockingProxy._by_class[of] = cls
         for name, member in inspect.getmembers(of):
             if name.startswith("_") or name in vars(cls):
                 continue
@@ -48,10 +48,10 @@ def blocking(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         timeout = None if has_own else kwargs.pop("timeout", None)
         limit = math.inf if timeout is None else checks.seconds("timeout", timeout)
-        value = function(*(a._held if isinstance(a, Mirror) else a for a in args), **kwargs)
+        value = function(*(a._held if isinstance(a, BlockingProxy) else a for a in args), **kwargs)
         if inspect.iscoroutine(value):
             with _within(limit):
-                return _mirrored(run_blocking(value))
+                return _as_blocking(run_blocking(value))
         if isinstance(value, Block):
             return BlockingBlock(value, limit)
         return BlockingIterator(value, limit) if isinstance(value, AsyncIterator) else value
@@ -63,11 +63,11 @@ def blocking(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _mirrored(value: Any) -> Any:
-    mirror = Mirror._by_class.get(type(value))
-    if mirror is None and isinstance(value, AsyncIterator):
+def _as_blocking(value: Any) -> Any:
+    proxy = BlockingProxy._by_class.get(type(value))
+    if proxy is None and isinstance(value, AsyncIterator):
         return BlockingIterator(value)
-    return mirror(value) if mirror else value
+    return proxy(value) if proxy else value
 
 
 @contextmanager
@@ -90,7 +90,7 @@ class BlockingBlock:
     def __enter__(self) -> Any:
         self._limit.__enter__()
         try:
-            return _mirrored(run_blocking(self._block.__aenter__()))
+            return _as_blocking(run_blocking(self._block.__aenter__()))
         except BaseException:
             self._limit.__exit__(None, None, None)
             raise

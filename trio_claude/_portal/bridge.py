@@ -11,7 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 from .._protocol.messages.envelope import size_of
 from .._session.routing.mailbox import second_reader
 from .faces import Face
-from .thread import Job, Signal
+from .thread import PortalTask, Signal
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ _TIME_SLICE = 0.001
 
 
 class Bridge(Generic[T]):
-    """A job reads ahead until it has carried its share, and the next starts when that is used up.
+    """A task reads ahead until it has carried its share, and the next starts when that is used up.
 
     `source` is called once, in the portal. `weigh` gives an item's part of that share, in bytes.
     `at_hand` takes the messages that follow an item and need no waiting, all in one step.
@@ -39,7 +39,7 @@ class Bridge(Generic[T]):
         self._weigh = weigh
         self._iterator: AsyncIterator[T] | None = None
         self._ready: deque[T] = deque()
-        self._job: Job | None = None
+        self._portal_task: PortalTask | None = None
         self._starting = threading.Lock()
         self._arrival = Signal()
         self._awaited = False
@@ -70,13 +70,13 @@ class Bridge(Generic[T]):
                     if self._arrival.is_set:
                         self._arrival = Signal()
                     arrival, self._awaited = self._arrival, True
-                    if self._job and self._job.done.is_set and not self._ready:
-                        ended, self._job = self._job, None
+                    if self._portal_task and self._portal_task.done.is_set and not self._ready:
+                        ended, self._portal_task = self._portal_task, None
                         if ended.error:
                             raise ended.error
-                    if self._job is None:
-                        self._job = self._face.start(portal, self._carry)
-                        self._job.done.listen(self._announce)
+                    if self._portal_task is None:
+                        self._portal_task = self._face.start(portal, self._carry)
+                        self._portal_task.done.listen(self._announce)
                 if not self._ready:
                     await self._face.wait(arrival)
         finally:

@@ -19,7 +19,7 @@ from .._callbacks.calling import thread_caller
 from .._callbacks.visitors import Visitor, visitor
 from .._errors import RewindError
 from .._protocol.messages.result import TurnTimeoutError
-from .thread import Job, Portal, Signal, hold, let_go
+from .thread import Portal, PortalTask, Signal, hold, let_go
 
 T = TypeVar("T")
 
@@ -37,8 +37,8 @@ class Face(ABC):
     def introduce(self) -> tuple[Any, ...]:
         """The fields of a `Visitor` that describe the caller."""
 
-    def on_failure(self, job: Job) -> Callable[[], bool]:
-        """Break into the caller's block if `job` fails. Returns what stops that and tells."""
+    def on_failure(self, portal_task: PortalTask) -> Callable[[], bool]:
+        """Break into the caller's block if it fails. Returns what stops that and tells."""
         return lambda: False
 
     def hold(self) -> Portal:
@@ -50,11 +50,11 @@ class Face(ABC):
 
     async def end(self, portal: Portal) -> None:
         try:
-            await self.insist(portal.ended)
+            await self.wait_shielded(portal.ended)
         finally:
             portal.thread.join()
 
-    async def insist(self, signal: Signal, on_cancel: Callable[[], object] = tuple) -> None:
+    async def wait_shielded(self, signal: Signal, on_cancel: Callable[[], object] = tuple) -> None:
         """Wait however often this is cancelled, and only then raise the first cancellation."""
         first: BaseException | None = None
         token = deadline.set(deadline.get())
@@ -72,7 +72,7 @@ class Face(ABC):
         if first:
             raise first
 
-    def start(self, portal: Portal, work: Callable[[], Awaitable[Any]]) -> Job:
+    def start(self, portal: Portal, work: Callable[[], Awaitable[Any]]) -> PortalTask:
         about = self.introduce()
 
         def as_visitor() -> Awaitable[Any]:
@@ -89,19 +89,20 @@ class Face(ABC):
         """Run `work` in the portal. Cancelling this cancels it, and waits until it has ended."""
         portal = self.hold()
         try:
-            job = self.start(portal, work)
+            portal_task = self.start(portal, work)
             try:
-                await self.insist(job.done, job.cancel)
+                await self.wait_shielded(portal_task.done, portal_task.cancel)
             except BaseException:
-                if undo and job.value:
-                    portal.soon(undo, job.value)
-                if not isinstance(job.error, RewindError):  # which a cancellation must not hide
+                if undo and portal_task.value:
+                    portal.soon(undo, portal_task.value)
+                # Which a cancellation must not hide.
+                if not isinstance(portal_task.error, RewindError):
                     raise
         finally:
             await self.let_go(portal)
-        if job.error:
-            raise job.error
-        value: T = job.value
+        if portal_task.error:
+            raise portal_task.error
+        value: T = portal_task.value
         return value
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from ..conversations import _conversations as real
 from .faces import Face
-from .handles import Handle, call_in_portal
+from .proxies import Proxy, call_in_portal
 
 
-class Conversations(Handle):
-    def __init__(self, face: Face, source: real.Source | None) -> None:
+class Conversations(Proxy):
+    def __init__(self, face: Face, source: real.Location | None) -> None:
         super().__init__(face, real.Conversations(source))
 
     list = call_in_portal(real.Conversations.list)
@@ -19,6 +19,6 @@ class Conversations(Handle):
     tag = call_in_portal(real.Conversations.tag)
     delete = call_in_portal(real.Conversations.delete)
 
-    async def copy_to(self, id: str, other: Conversations | real.Source) -> None:
-        target = other._real if isinstance(other, Handle) else other
+    async def copy_to(self, id: str, other: Conversations | real.Location) -> None:
+        target = other._real if isinstance(other, Proxy) else other
         await self._face.call(lambda: self._real.copy_to(id, target))

@@ -12,7 +12,7 @@ from typing import Any
 import trio
 
 from .faces import Face
-from .thread import Job, Signal
+from .thread import PortalTask, Signal
 
 # The asyncio task that is running a callback, and the session's task that waits for it.
 _in_callback = contextvars.ContextVar[tuple[object, trio.lowlevel.Task]]("in_callback")
@@ -35,14 +35,14 @@ class OnLoop(Face):
         at_home = partial(_await_on, asyncio.get_running_loop())
         return task, lambda: not task.done(), callback if running is task else None, at_home
 
-    def on_failure(self, job: Job) -> Callable[[], bool]:
+    def on_failure(self, portal_task: PortalTask) -> Callable[[], bool]:
         """As a `TaskGroup` does, cancel the block's task, and take that back as it leaves."""
         task, broke_in, inside = asyncio.current_task(), False, True
         assert task is not None
 
         def break_in() -> None:
             nonlocal broke_in
-            if inside and job.error:
+            if inside and portal_task.error:
                 broke_in = task.cancel()
 
         def leave() -> bool:
@@ -50,7 +50,7 @@ class OnLoop(Face):
             inside = False
             return broke_in and task.uncancel() == 0
 
-        job.done.listen(partial(_soon, task.get_loop(), break_in))
+        portal_task.done.listen(partial(_soon, task.get_loop(), break_in))
         return leave
 
 

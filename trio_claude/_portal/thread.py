@@ -1,4 +1,4 @@
-"""The portal: a thread that runs trio, and jobs that any other thread may start and cancel."""
+"""The portal: a thread that runs trio, and tasks that any other thread may start and cancel."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Signal:
         listener()
 
 
-class Job:
+class PortalTask:
     """A task in a portal. If it was cancelled, it is `done` with neither `value` nor `error`."""
 
     def __init__(self, portal: Portal, work: Callable[[], Awaitable[Any]]) -> None:
@@ -92,14 +92,14 @@ class Portal:
         with suppress(trio.RunFinishedError):
             self._token.run_sync_soon(function, *args)
 
-    def start(self, work: Callable[[], Awaitable[Any]]) -> Job:
-        """The job runs in a copy of the caller's context."""
-        job = Job(self, work)
-        self.soon(contextvars.copy_context().run, self.nursery.start_soon, job.run)
-        return job
+    def start(self, work: Callable[[], Awaitable[Any]]) -> PortalTask:
+        """The task runs in a copy of the caller's context."""
+        portal_task = PortalTask(self, work)
+        self.soon(contextvars.copy_context().run, self.nursery.start_soon, portal_task.run)
+        return portal_task
 
     def close(self) -> None:
-        """Cancel every job, without waiting."""
+        """Cancel every task, without waiting."""
         self.soon(self.nursery.cancel_scope.cancel)
 
 

@@ -18,7 +18,7 @@ from .._protocol.messages.result import ResultMessage
 from .._protocol.state import End
 from .connection import Connection
 from .controls import Controls
-from .turns.active import Exchange
+from .turns.active import ActiveTurn
 from .turns.queue import TurnQueue
 from .turns.shared import History, SharedTurn
 from .turns.turn import Turn
@@ -75,8 +75,8 @@ class Session(Controls, trio.abc.AsyncResource):
         """
         self._refuse_deadlock("start a turn")
         undo = Undo(self._connection) if rewind_on_failure else None
-        async with self._exchange(*new_prompt(prompt, expand=expand), undo) as exchange:
-            yield Turn(exchange)
+        async with self._active(*new_prompt(prompt, expand=expand), undo) as active:
+            yield Turn(active)
 
     async def start_turn(
         self, nursery: trio.Nursery, prompt: PromptInput, *, expand: bool = False
@@ -89,8 +89,8 @@ class Session(Controls, trio.abc.AsyncResource):
 
         @trio.lowlevel.enable_ki_protection
         async def run(task_status: trio.TaskStatus[SharedTurn]) -> None:
-            async with self._exchange(*new_prompt(prompt, expand=expand)) as exchange:
-                history = History(exchange)
+            async with self._active(*new_prompt(prompt, expand=expand)) as active:
+                history = History(active)
                 task_status.started(SharedTurn(history))
                 await history.record()
 
@@ -107,14 +107,14 @@ class Session(Controls, trio.abc.AsyncResource):
         `RuntimeError` if nothing is deferred. Leaving early interrupts it, as with `turn`.
         """
         self._refuse_deadlock("continue a turn")
-        async with self._exchange("", b"") as exchange:
-            yield Turn(exchange)
+        async with self._active("", b"") as active:
+            yield Turn(active)
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
-    async def _exchange(
+    async def _active(
         self, prompt_id: str, line: bytes, undo: Undo | None = None
-    ) -> AsyncIterator[Exchange]:
+    ) -> AsyncIterator[ActiveTurn]:
         """A turn for that line, or with none, the one that the CLI is continuing."""
         leave_queue = await self._queue.enter()
         try:
@@ -133,16 +133,16 @@ class Session(Controls, trio.abc.AsyncResource):
             if line:
                 self._connection.actor.outbox.write(line)
             # The next turn may not start while this one's edits may still be undone.
-            exchange = Exchange(self._connection, turn, None if undo else leave_queue, len(line))
+            active = ActiveTurn(self._connection, turn, None if undo else leave_queue, len(line))
             with self._router.watched_by(undo):
                 raised = None
                 try:
-                    yield exchange
+                    yield active
                 except BaseException as error:
                     raised = error
                     raise
                 finally:
-                    await exchange.abandon()
+                    await active.abandon()
                     if undo:
                         await undo.unless_answered(turn.prompt, raised)
         finally:

@@ -12,7 +12,7 @@ import msgspec
 from .. import events
 from .._protocol.messages.result import ResultMessage
 from .._protocol.values.encoding import to_json
-from .._session.turns.turn import Turn, exchange_of
+from .._session.turns.turn import Turn, active_turn_of
 from ..events._activity import Activity, ToolStarted
 
 # Every control character but tab and newline, so that no text can move the cursor or start an
@@ -45,10 +45,10 @@ async def _show_json(turn: Turn) -> None:
 
 async def _show_text(turn: Turn) -> None:
     """A turn is read once, so both views are fed from its messages."""
-    exchange = exchange_of(turn)
-    translator, tracker = exchange.translator(), exchange.tracker()
+    active = active_turn_of(turn)
+    translator, tracker = active.translator(), active.tracker()
     async for message in turn:
-        _show_events(exchange.translate(translator, message))
+        _show_events(active.translate(translator, message))
         for item in tracker.feed(message):
             _show_activity(item)
     await turn.wait()

@@ -20,13 +20,13 @@ from .._options.store import ConversationInfo, Store
 from .._process.folders import config_dir
 from .._protocol.errors import ConversationNotFoundError
 from .._protocol.messages.conversation import Message
-from ._directory import Directory
 from ._files import TRANSCRIPT, check_id, entry_line, is_transcript
-from ._in_store import Shelf
+from ._in_directory import InDirectory
+from ._in_store import InStore
 from ._transcript import Transcript
 
 T = TypeVar("T")
-Source: TypeAlias = str | os.PathLike[str] | Store
+Location: TypeAlias = str | os.PathLike[str] | Store
 
 _SUBAGENT = re.compile(r"subagents/(?:.*/)?agent-(.+)\.jsonl")
 
@@ -39,13 +39,13 @@ class Conversations:
     session is writing raises `ConversationBusyError`.
     """
 
-    def __init__(self, source: Source | None = None) -> None:
-        self._source: Directory | Shelf
+    def __init__(self, source: Location | None = None) -> None:
+        self._source: InDirectory | InStore
         if isinstance(source, Store):
-            self._source = Shelf(source)
+            self._source = InStore(source)
         else:
             config = config_dir(os.environ) if source is None else checks.path("source", source)
-            self._source = Directory(Path(absolute(config)))
+            self._source = InDirectory(Path(absolute(config)))
 
     async def list(
         self, cwd: str | os.PathLike[str] | None = None, limit: int | None = None
@@ -97,7 +97,7 @@ class Conversations:
         """Remove the conversation, with its subagents and large outputs."""
         await _in_thread(self._source.delete, check_id(id))
 
-    async def copy_to(self, id: str, other: Conversations | Source) -> None:
+    async def copy_to(self, id: str, other: Conversations | Location) -> None:
         """Copy it there under the same id. Raises `FileExistsError` if that id is taken."""
         target = other if isinstance(other, Conversations) else Conversations(other)
         files = await _in_thread(self._source.files, check_id(id))

@@ -1,4 +1,4 @@
-"""Conversations in a store, with the methods of a `Directory`. Everything here blocks."""
+"""Conversations in a store, with the methods of `InDirectory`. Everything here blocks."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ._files import TRANSCRIPT, Files, files_of
 from ._summary import blank, summarised
 
 
-class Shelf:
+class InStore:
     def __init__(self, store: Store) -> None:
         self._store = store
 

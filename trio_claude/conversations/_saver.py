@@ -30,7 +30,7 @@ from .._protocol.messages.result import ResultMessage
 from .._protocol.state import End
 from .._session.observers import Observer
 from ._files import ID, SAVED_OUTPUT, SIDE_FILE, TRANSCRIPT, Files, entry_line, laid_out
-from ._in_store import Shelf
+from ._in_store import InStore
 from ._writer import Writer, call_store
 
 _RETRY_FOR = 5.0
@@ -46,7 +46,7 @@ class _Entries(msgspec.Struct, rename="camel"):
     entries: list[msgspec.Raw]
 
 
-class Mirror(Observer):
+class Saver(Observer):
     def __init__(self, store: Store) -> None:
         self._store = store
         self._writers: dict[str, Writer] = {}
@@ -79,7 +79,7 @@ class Mirror(Observer):
                 raise OptionsError(f"With a store, resume must be a session_id, not {id!r}.")
             if not options.fork_session:
                 await call_store(self._writer(id).take_over)
-            self._resumed = id, await call_store(partial(Shelf(self._store).files, id))
+            self._resumed = id, await call_store(partial(InStore(self._store).files, id))
             if options.fork_session:
                 files = self._resumed[1].items()
                 self._inherited = [Record(*each) for each in files if "subagents/" in each[0]]
@@ -261,7 +261,7 @@ def _cost_entry(id: str, result: ResultMessage) -> bytes:
 
 @asynccontextmanager
 async def open_mirror(store: Store, options: Options) -> AsyncIterator[Observer]:
-    mirror = Mirror(store)
+    mirror = Saver(store)
     try:
         await mirror.open(options)
         yield mirror

@@ -23,7 +23,7 @@ class _Message(msgspec.Struct):
     content: str | list[_Block] = ""
 
 
-class _Entry(msgspec.Struct, rename="camel"):
+class _SummaryEntry(msgspec.Struct, rename="camel"):
     type: str = ""
     cwd: str | None = None
     message: _Message | None = None
@@ -35,7 +35,7 @@ class _Entry(msgspec.Struct, rename="camel"):
     tag: str | None = None
 
 
-_decode = msgspec.json.Decoder(_Entry).decode
+_decode = msgspec.json.Decoder(_SummaryEntry).decode
 
 
 def blank(id: str, updated_at: datetime) -> ConversationInfo:
@@ -65,7 +65,7 @@ def summarised(info: ConversationInfo, data: bytes, updated_at: datetime) -> Con
     return ConversationInfo(info.id, title or named or prompt, cwd, updated_at, tag, prompt)
 
 
-def _entries(data: bytes, mark: bytes, *, backwards: bool = False) -> Iterator[_Entry]:
+def _entries(data: bytes, mark: bytes, *, backwards: bool = False) -> Iterator[_SummaryEntry]:
     """The readable entries whose line holds `mark`."""
     low, high = 0, len(data)
     while (at := (data.rfind if backwards else data.find)(mark, low, high)) >= 0:
@@ -79,7 +79,7 @@ def _entries(data: bytes, mark: bytes, *, backwards: bool = False) -> Iterator[_
                 yield _decode(mend_surrogates(line.removeprefix(b"\xef\xbb\xbf")))
 
 
-def _prompt(entry: _Entry) -> str:
+def _prompt(entry: _SummaryEntry) -> str:
     if entry.type != "user" or not entry.message or entry.is_meta or entry.is_compact_summary:
         return ""
     content = entry.message.content

@@ -54,7 +54,7 @@ class _Call:
     running: bool = False
 
 
-class Tracker:
+class ToolTracker:
     """`read_only` names more tools that overlap. `held` is the seconds that guards took, by id."""
 
     def __init__(
@@ -125,7 +125,7 @@ def activity(messages: Iterable[Message]) -> Iterator[Activity]:
 
     There a duration includes the wait for permission, and your `read_only` tools are not known.
     """
-    tracker = Tracker()
+    tracker = ToolTracker()
     for message in messages:
         yield from tracker.feed(message)
     yield from tracker.close()

@@ -40,7 +40,7 @@ from .lines import (
     excerpt,
     finish,
 )
-from .results import Hindsight
+from .results import ResultTracker
 
 MAX_LINE_BYTES = 128 * 1024 * 1024
 
@@ -65,7 +65,7 @@ class FrameDecoder:
     ) -> None:
         self._limit = max_line_bytes
         self._control_frames = control_frames
-        self._hindsight = Hindsight(total_cost_usd)
+        self._results = ResultTracker(total_cost_usd)
         self._partial: io.BytesIO | None = None  # the unfinished line
         self._skipping = False  # the rest of an over-long one
         # After an error, the lines that were not reached and what follows them.
@@ -140,10 +140,10 @@ class FrameDecoder:
                 message = wire
             elif type(wire) is AssistantFrame:
                 message = wire.flatten()
-                self._hindsight.assistant(message)
+                self._results.assistant(message)
             elif type(wire) is UserFrame:
                 message = wire.flatten()
-                self._hindsight.user(message, line)
+                self._results.user(message, line)
             elif type(wire) is SystemMessage and wire.subtype not in SYSTEM_TYPES:
                 message = wire
             else:
@@ -169,17 +169,17 @@ class FrameDecoder:
     def _add(self, frame: Frame, frames: list[Frame]) -> None:
         match frame:
             case ResultMessage():
-                self._hindsight.result(frame)
+                self._results.result(frame)
             case AssistantMessage():
-                self._hindsight.assistant(frame)
+                self._results.assistant(frame)
             case UserMessage():
-                self._hindsight.user(frame, frame.raw)
+                self._results.user(frame, frame.raw)
             case StatusMessage():
-                self._hindsight.status(frame)
+                self._results.status(frame)
             case ModelFallbackMessage():
-                self._hindsight.retract(frame.retracted_message_uuids)
+                self._results.retract(frame.retracted_message_uuids)
             case ConversationResetMessage():
-                self._hindsight.total_cost_usd = 0.0
+                self._results.total_cost_usd = 0.0
         if self._control_frames or isinstance(frame, Envelope):
             frames.append(frame)
 

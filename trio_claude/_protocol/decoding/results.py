@@ -14,7 +14,7 @@ from ..messages.system import SystemMessage
 _GO_ON = "Resume directly"
 
 
-class Hindsight:
+class ResultTracker:
     def __init__(self, total_cost_usd: float | None) -> None:
         self.total_cost_usd = total_cost_usd
         self._earlier: list[AssistantMessage] = []  # the replies that the latest one continues

@@ -40,7 +40,7 @@ class PermissionDenial(Value, frozen=True):
     tool_input: dict[str, Any] = {}
 
 
-class _Call(Value, frozen=True):
+class _DeferredCall(Value, frozen=True):
     id: str
     name: str
     input: dict[str, Any] = {}
@@ -74,7 +74,7 @@ class ResultMessage(Envelope, frozen=True, kw_only=True, tag="result"):
     user_message_uuids: list[str] = []
     origin: dict[str, Any] | None = None
     local_command: str | None = None
-    _deferred: _Call | None = msgspec.field(default=None, name="deferred_tool_use")
+    _deferred: _DeferredCall | None = msgspec.field(default=None, name="deferred_tool_use")
 
     @property
     def deferred(self) -> ToolUseBlock | None:
@@ -169,7 +169,7 @@ def missing_result(
     return result
 
 
-def can_pass(result: ResultMessage) -> bool:
+def is_transient(result: ResultMessage) -> bool:
     """Whether a failure is the API's overload, rate limit or outage, and so may not recur."""
     if (status := result.api_error_status) is not None:
         return status in (408, 409, 429) or status >= 500
@@ -207,7 +207,7 @@ def _api_advice(result: ResultMessage) -> str:
     status = result.api_error_status
     if status == 429:
         return "The account is at its rate limit. Wait, or run fewer sessions at once."
-    if can_pass(result):
+    if is_transient(result):
         return "The API is overloaded or out of reach. Try again later, or set fallback_model."
     if status == 404:
         return "Check the model's name."

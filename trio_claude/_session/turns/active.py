@@ -17,7 +17,7 @@ from ..._protocol.messages.result import ABORTED, ResultMessage
 from ..._protocol.state import End
 from ..._waiting import set_within
 from ...events import Event, Translator
-from ...events._activity import Tracker
+from ...events._activity import ToolTracker
 from ..connection import Connection
 from ..routing.router import OpenTurn
 from .idle import Silence
@@ -30,7 +30,7 @@ _SMALL_PROMPT = 1_000_000
 _LAST_SAVE = 0.4
 
 
-class Exchange:
+class ActiveTurn:
     """`free` lets the next turn start. `sent` is the size of the prompt's line."""
 
     def __init__(
@@ -134,8 +134,8 @@ class Exchange:
     def _raise(self, error: ClaudeError) -> NoReturn:
         self._connection.ending.report(error)
 
-    def tracker(self) -> Tracker:
-        return Tracker(read_only_tools(self._connection.options.python_tools), self._held)
+    def tracker(self) -> ToolTracker:
+        return ToolTracker(read_only_tools(self._connection.options.python_tools), self._held)
 
     def translator(self) -> Translator:
         return Translator(

@@ -15,7 +15,7 @@ from ..._protocol.messages.result import ResultMessage
 from ...events import Event, Translator
 from ...events._activity import Activity
 from ..routing.mailbox import Pacer
-from .active import Exchange
+from .active import ActiveTurn
 from .backlog import Backlog, dropped
 from .views import ActivityStream, TextStream
 
@@ -23,8 +23,8 @@ from .views import ActivityStream, TextStream
 class History:
     """What a shared turn has produced. Events are made only once somebody has asked for them."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        self.exchange = exchange
+    def __init__(self, active: ActiveTurn) -> None:
+        self.active = active
         self.messages = Backlog[Message]()
         self.events = Backlog[Event]()
         self.cancelled = trio.Event()
@@ -32,16 +32,16 @@ class History:
 
     async def record(self) -> None:
         """Read the turn to its end, and stop it if asked to."""
-        exchange = self.exchange
+        active = self.active
         try:
             with lone_error():
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._stop_when_cancelled)
-                    while message := await exchange.mailbox.receive(trio.lowlevel.checkpoint):
+                    while message := await active.mailbox.receive(trio.lowlevel.checkpoint):
                         size = size_of([message])
                         self.messages.append(message, size)
                         self._translate(message, size)
-                    await exchange.conclude()
+                    await active.conclude()
                     nursery.cancel_scope.cancel()
         finally:
             self.messages.close()
@@ -49,23 +49,23 @@ class History:
 
     async def _stop_when_cancelled(self) -> None:
         await self.cancelled.wait()
-        await self.exchange.stop()
+        await self.active.stop()
 
     def begin_events(self) -> None:
         if self._translator is None:
             if self.messages.first:
                 raise dropped()
-            self._translator = self.exchange.translator()
+            self._translator = self.active.translator()
             self.events.append(self._translator.start()[0], 0)
             for message, size in self.messages.held():
                 self._translate(message, size)
 
     async def end_events(self) -> None:
-        self._translate(await self.exchange.conclude(), 0)
+        self._translate(await self.active.conclude(), 0)
 
     def _translate(self, item: Message | ClaudeError, size: int) -> None:
         if self._translator:
-            events = self.exchange.translate(self._translator, item)
+            events = self.active.translate(self._translator, item)
             for event in events:
                 self.events.append(event, size // len(events))
 
@@ -79,17 +79,17 @@ class SharedTurn:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self._exchange = history.exchange
+        self._active = history.active
 
     @property
     def prompt_id(self) -> str:
         """The prompt's uuid, which `Session.rewind_files` takes."""
-        return self._exchange.prompt.id
+        return self._active.prompt.id
 
     @property
     def result(self) -> ResultMessage | None:
         """The result, once it is in."""
-        return self._exchange.known_result
+        return self._active.known_result
 
     def messages(self) -> AsyncIterator[Message]:
         """Iterate over every message, ending with the result, as over a `Turn`."""
@@ -97,11 +97,11 @@ class SharedTurn:
 
     def text_stream(self) -> AsyncIterator[str]:
         """Iterate over the main agent's text, as `Turn.text_stream` does."""
-        return TextStream(self.messages(), self._exchange)
+        return TextStream(self.messages(), self._active)
 
     def activity(self) -> AsyncIterator[Activity]:
         """Iterate over the tool calls, as `Turn.activity` does."""
-        return ActivityStream(self.messages(), self._exchange)
+        return ActivityStream(self.messages(), self._active)
 
     def events(self, after: int | None = None) -> AsyncIterator[Event]:
         """Iterate as `Turn.events` does, over the events with a `sequence_number` above `after`."""
@@ -111,7 +111,7 @@ class SharedTurn:
 
     async def wait(self) -> ResultMessage:
         """Return the result, or raise as `Turn.wait` does. Cancelling this stops only the wait."""
-        return await self._exchange.answer()
+        return await self._active.answer()
 
     def cancel(self) -> None:
         """Interrupt the turn, without waiting. Readers get the rest, and the interrupted result."""
@@ -134,7 +134,7 @@ class _Messages(_Cursor):
         if message is None:
             if self._number > held.count:
                 raise StopAsyncIteration
-            message = await self._history.exchange.result()
+            message = await self._history.active.result()
         self._number += 1
         return message
 
@@ -146,17 +146,17 @@ class _Events(_Cursor):
         if (event := await history.events.get(self._number, self)) is None:
             await history.end_events()
             if (event := await history.events.get(self._number, self)) is None:
-                await history.exchange.answer()  # raises what the terminal event has announced
+                await history.active.answer()  # raises what the terminal event has announced
                 raise StopAsyncIteration
         self._number += 1
         return event
 
 
-async def outlast(turn: SharedTurn) -> None:
+async def wait_or_interrupt(turn: SharedTurn) -> None:
     """Wait for its end. Cancelling this interrupts it, as cancelling its nursery would."""
-    exchange = turn._exchange  # noqa: SLF001 (its own module)
+    active = turn._active  # noqa: SLF001 (its own module)
     try:
-        await exchange.ended.wait()
+        await active.ended.wait()
     finally:
         with trio.CancelScope(shield=True):  # bounded by interrupt_timeout
-            await exchange.stop()
+            await active.stop()

@@ -11,7 +11,7 @@ from ..._protocol.messages.result import ResultMessage
 from ...events import Event, Response
 from ...events._activity import Activity
 from ..routing.mailbox import second_reader
-from .active import Exchange
+from .active import ActiveTurn
 from .views import ActivityStream, EventStream, TextStream
 
 
@@ -25,10 +25,10 @@ class Turn:
     reader gets `RuntimeError`: `Session.start_turn` is for several.
     """
 
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
-        self._mailbox = exchange.mailbox
-        self._mailbox.at_end = partial(_result_once, exchange)
+    def __init__(self, active: ActiveTurn) -> None:
+        self._active = active
+        self._mailbox = active.mailbox
+        self._mailbox.at_end = partial(_result_once, active)
         self._text: TextStream | None = None
         self._activity: ActivityStream | None = None
         self._events: EventStream | None = None
@@ -36,12 +36,12 @@ class Turn:
     @property
     def prompt_id(self) -> str:
         """The prompt's uuid, which `Session.rewind_files` takes."""
-        return self._exchange.prompt.id
+        return self._active.prompt.id
 
     @property
     def result(self) -> ResultMessage | None:
         """The result, once it is in. After leaving early: the interrupted one, with its cost."""
-        return self._exchange.known_result
+        return self._active.known_result
 
     def __aiter__(self) -> AsyncIterator[Message]:
         return aiter(self._mailbox)
@@ -54,7 +54,7 @@ class Turn:
 
         Text may repeat after an API retry; `result.text` and `events` are exact.
         """
-        self._text = self._text or TextStream(self._mailbox, self._exchange)
+        self._text = self._text or TextStream(self._mailbox, self._active)
         return self._text
 
     def events(self) -> AsyncIterator[Event]:
@@ -67,7 +67,7 @@ class Turn:
 
     def activity(self) -> AsyncIterator[Activity]:
         """Iterate over `ToolStarted` and `ToolFinished` items. Raises as `wait` does."""
-        self._activity = self._activity or ActivityStream(self._mailbox, self._exchange)
+        self._activity = self._activity or ActivityStream(self._mailbox, self._active)
         return self._activity
 
     async def response(self) -> Response:
@@ -85,26 +85,26 @@ class Turn:
         no failure. Cancelling this leaves the turn running until its block is left.
         """
         await self._mailbox.skip_all()
-        return await self._exchange.answer()
+        return await self._active.answer()
 
     def _event_stream(self) -> EventStream:
         if self._events is None:
-            if self._mailbox.was_read or isinstance(self._exchange.outcome, ResultMessage):
+            if self._mailbox.was_read or isinstance(self._active.outcome, ResultMessage):
                 raise RuntimeError(
                     "This turn has already been read in another way, so its events would be "
                     "incomplete. Call events() or response() first."
                 )
-            self._events = EventStream(self._exchange)
+            self._events = EventStream(self._active)
         return self._events
 
 
-def exchange_of(turn: Turn) -> Exchange:
-    return turn._exchange  # noqa: SLF001 (its own module)
+def active_turn_of(turn: Turn) -> ActiveTurn:
+    return turn._active  # noqa: SLF001 (its own module)
 
 
-async def _result_once(exchange: Exchange) -> ResultMessage:
-    if exchange.mailbox.was_taken_over():
+async def _result_once(active: ActiveTurn) -> ResultMessage:
+    if active.mailbox.was_taken_over():
         raise second_reader()
-    if isinstance(exchange.outcome, ResultMessage):
+    if isinstance(active.outcome, ResultMessage):
         raise StopAsyncIteration
-    return await exchange.result()
+    return await active.result()

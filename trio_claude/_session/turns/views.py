@@ -11,15 +11,15 @@ from ..._protocol.messages.conversation import Message
 from ...events import Event, Response
 from ...events._activity import Activity
 from ...events._text import TextPicker
-from .active import Exchange
+from .active import ActiveTurn
 
 # These are classes, not async generators: cancelling one read would finish a generator for good.
 
 
 class TextStream:
-    def __init__(self, messages: AsyncIterator[Message], exchange: Exchange) -> None:
+    def __init__(self, messages: AsyncIterator[Message], active: ActiveTurn) -> None:
         self._messages = messages
-        self._exchange = exchange
+        self._active = active
         self._pick = TextPicker().pick
 
     def __aiter__(self) -> Self:
@@ -29,15 +29,15 @@ class TextStream:
         async for message in self._messages:
             if text := self._pick(message):
                 return text
-        await self._exchange.answer()
+        await self._active.answer()
         raise StopAsyncIteration
 
 
 class EventStream:
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
-        self._mailbox = exchange.mailbox
-        self._translator = exchange.translator()
+    def __init__(self, active: ActiveTurn) -> None:
+        self._active = active
+        self._mailbox = active.mailbox
+        self._translator = active.translator()
         self._ready: deque[Event] = deque(self._translator.start())
 
     @property
@@ -48,23 +48,23 @@ class EventStream:
         return self
 
     async def __anext__(self) -> Event:
-        exchange = self._exchange
+        active = self._active
         if self._ready:
             await self._mailbox.pace()
         while not self._ready:
             if self._translator.ended:
-                await exchange.answer()  # raises what the terminal event has announced
+                await active.answer()  # raises what the terminal event has announced
                 raise StopAsyncIteration
-            item = await self._mailbox.receive(exchange.conclude)
-            self._ready.extend(exchange.translate(self._translator, item))
+            item = await self._mailbox.receive(active.conclude)
+            self._ready.extend(active.translate(self._translator, item))
         return self._ready.popleft()
 
 
 class ActivityStream:
-    def __init__(self, messages: AsyncIterator[Message], exchange: Exchange) -> None:
+    def __init__(self, messages: AsyncIterator[Message], active: ActiveTurn) -> None:
         self._messages = messages
-        self._exchange = exchange
-        self._tracker = exchange.tracker()
+        self._active = active
+        self._tracker = active.tracker()
         self._ready: deque[Activity] = deque()
 
     def __aiter__(self) -> Self:
@@ -78,6 +78,6 @@ class ActivityStream:
                 self._ready.extend(self._tracker.close())
                 if not self._ready:
                     if isinstance(end, StopAsyncIteration):
-                        await self._exchange.answer()
+                        await self._active.answer()
                     raise
         return self._ready.popleft()

@@ -21,7 +21,7 @@ _BLOCK = 1024 * 1024
 _log = logging.getLogger("trio_claude")
 
 
-class Directory:
+class InDirectory:
     def __init__(self, config: Path) -> None:
         self._config = config
         self._projects = config / "projects"

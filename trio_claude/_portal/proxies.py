@@ -21,8 +21,8 @@ from .._protocol.messages.conversation import Message
 from .._protocol.messages.result import ResultMessage
 from .._session import opening, session
 from .._session.turns import shared
-from .._session.turns.active import Exchange
-from .._session.turns.turn import Turn, exchange_of
+from .._session.turns.active import ActiveTurn
+from .._session.turns.turn import Turn, active_turn_of
 from ..events import Event
 from ..events._activity import Activity
 from .block import Block
@@ -34,7 +34,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Handle:
+class Proxy:
     def __init__(self, face: Face, real: Any) -> None:
         self._face = face
         self._real = real
@@ -44,7 +44,7 @@ def call_in_portal(
     method: Callable[Concatenate[Any, P], Awaitable[T]],
 ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     @functools.wraps(method)
-    async def forward(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def forward(self: Proxy, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._face.call(lambda: method(self._real, *args, **kwargs))
 
     return forward
@@ -59,10 +59,10 @@ def _weigh(item: Any) -> int:
     return len(getattr(item, "_line", b"")) or 1024
 
 
-class _ExchangeHandle:
-    """What `Turn` uses of an `Exchange`, with the waiting done in the portal."""
+class _ActiveTurnProxy:
+    """What `Turn` uses of an `ActiveTurn`, with the waiting done in the portal."""
 
-    def __init__(self, face: Face, real: Exchange) -> None:
+    def __init__(self, face: Face, real: ActiveTurn) -> None:
         self._face = face
         self._real = real
         self.outcome: ResultMessage | ClaudeError | None = None  # once the caller has had it
@@ -87,7 +87,7 @@ class _ExchangeHandle:
         return await self._settled(self._real.answer)
 
 
-def _messages_of(real: Exchange) -> AsyncIterator[Message]:
+def _messages_of(real: ActiveTurn) -> AsyncIterator[Message]:
     async def stop() -> Message:
         raise StopAsyncIteration
 
@@ -97,15 +97,15 @@ def _messages_of(real: Exchange) -> AsyncIterator[Message]:
 
 def _turn_block(face: Face, opening: Callable[[], Any]) -> Block[Turn]:
     def present(real: Turn) -> Turn:
-        exchange = _ExchangeHandle(face, exchange_of(real))
-        block.left.listen(exchange.mailbox.discard)
-        return Turn(cast(Exchange, exchange))
+        active = _ActiveTurnProxy(face, active_turn_of(real))
+        block.left.listen(active.mailbox.discard)
+        return Turn(cast(ActiveTurn, active))
 
     block = Block(face, opening, present)
     return block
 
 
-class SharedTurn(Handle):
+class SharedTurn(Proxy):
     """As `trio_claude.SharedTurn`."""
 
     prompt_id: str = _passed_on(shared.SharedTurn.prompt_id)
@@ -133,7 +133,7 @@ class SharedTurn(Handle):
         self._soon(self._real.cancel)
 
 
-class Session(Handle):
+class Session(Proxy):
     """As `trio_claude.Session`."""
 
     pid: int = _passed_on(session.Session.pid)
@@ -196,7 +196,7 @@ class Session(Handle):
             await self._face.let_go(portal)
         turn = SharedTurn(self._face, real, portal.soon)
         if group is not None:
-            task = group.create_task(self._face.call(lambda: shared.outlast(real)))
+            task = group.create_task(self._face.call(lambda: shared.wait_or_interrupt(real)))
             task.add_done_callback(lambda _: turn.cancel())  # if it was cancelled before it began
         return turn
 
@@ -217,7 +217,7 @@ class Session(Handle):
         return self._messages
 
 
-class Pool(Handle):
+class Pool(Proxy):
     """As `trio_claude.Pool`."""
 
     def session(self, **changes: Any) -> Block[Session]:
