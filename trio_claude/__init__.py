@@ -26,6 +26,7 @@ from ._errors import (
     SessionClosedError,
     ToolError,
 )
+from ._open import ask, connect, open_session, query
 from ._options.agents import AgentDefinition
 from ._options.budget import Budget
 from ._options.options import Options
@@ -148,7 +149,6 @@ from ._protocol.messages.system import (
     TaskStartedMessage,
     TaskUpdatedMessage,
 )
-from ._session.opening import ask, connect, open_session, query
 from ._session.session import Session
 from ._session.turns.shared import SharedTurn
 from ._session.turns.turn import Turn

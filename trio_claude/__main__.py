@@ -12,9 +12,9 @@ from functools import partial
 import trio
 
 from ._errors import ClaudeError
+from ._open import query
 from ._options.options import Options
 from ._protocol.callbacks.permissions import PermissionMode
-from ._session.opening import query
 from ._terminal.batch import batch, read_jobs
 from ._terminal.doctor import doctor
 from ._terminal.person import with_person

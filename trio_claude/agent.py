@@ -15,12 +15,12 @@ from typing import Protocol, Self, TypeAlias, runtime_checkable
 import trio
 
 from ._errors import OptionsError
+from ._open import checked, query
 from ._options.options import Options
 from ._portal.thread import Portal
 from ._protocol.control.prompts import check_prompt
 from ._protocol.messages.blocks import TextBlock
 from ._protocol.messages.conversation import AssistantMessage
-from ._session.opening import checked, query
 
 __all__ = [
     "AgentStream",

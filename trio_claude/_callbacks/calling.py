@@ -11,7 +11,7 @@ from typing import Any
 
 import trio
 
-from .visitors import await_at_home, visitor_of
+from .caller import await_at_home, visitor_of
 
 # The task whose callback a worker thread runs. `trio.from_thread` carries it back into trio.
 thread_caller = contextvars.ContextVar[trio.lowlevel.Task]("caller")

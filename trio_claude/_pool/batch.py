@@ -11,8 +11,9 @@ from typing import TypeAlias
 
 import trio
 
-from .._callbacks.visitors import await_at_home
+from .._callbacks.caller import await_at_home
 from .._errors import ClaudeError, ControlError, JournalError, ProcessError, SessionClosedError
+from .._extensions.budget import budgets_in_force, check_budgets
 from .._options.budget import Budget, charge
 from .._protocol.control.prompts import PromptInput
 from .._protocol.messages.result import (
@@ -22,7 +23,6 @@ from .._protocol.messages.result import (
     is_transient,
 )
 from .._protocol.messages.system import ApiRetryMessage
-from .._session.meter import budgets_in_force, check_budgets
 from .._session.session import Session
 from .jobs import Job, Outcome
 from .journal import Journal, Key

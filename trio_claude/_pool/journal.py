@@ -14,12 +14,12 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from .._errors import JournalError
+from .._extensions.recorder import sole_use
 from .._protocol.decoding.lines import decode_any, finish
 from .._protocol.messages.envelope import Findings
 from .._protocol.messages.result import ResultMessage
 from .._protocol.values.encoding import to_json
 from .._protocol.values.schema import output_schema
-from .._session.recorder import sole_use
 from .jobs import Job, Outcome
 
 VERSION = 1

@@ -13,13 +13,13 @@ import trio
 
 from .._errors import ClaudeError, OptionsError, SessionClosedError
 from .._groups import lone_error
+from .._open import checked, connect
 from .._options import checks
 from .._options.options import Options
 from .._protocol.control.prompts import PromptInput
 from .._protocol.messages.result import ResultMessage
 from .._protocol.state import End
 from .._session.connection import Connection
-from .._session.opening import checked, connect
 from .._session.session import Session, cut_off
 from .batch import Batch, Brake, JobFeed, Jobs, budgets_for
 from .forecast import Spare, is_one_of_a_kind

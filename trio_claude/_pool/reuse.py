@@ -10,7 +10,7 @@ from .._protocol.control.prompts import new_prompt
 from .._protocol.messages.system import InitMessage
 from .._protocol.state import Prompt
 from .._session.connection import Connection
-from .._session.observers import Observer
+from .._session.seam.extension import Observer
 
 _MOST_USES = 100  # a CLI's memory grows with use
 

@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 import trio
 
+from .._callbacks.caller import Visitor, visitor
 from .._callbacks.calling import thread_caller
-from .._callbacks.visitors import Visitor, visitor
 from .._errors import RewindError
 from .._protocol.messages.result import TurnTimeoutError
 from .thread import Portal, PortalTask, Signal, hold, let_go

@@ -9,7 +9,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, C
 from inspect import isawaitable
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from .._callbacks.visitors import await_at_home
+from .. import _open as opening
+from .._callbacks.caller import await_at_home
 from .._errors import ClaudeError
 from .._options.options import Options
 from .._pool import pool
@@ -19,7 +20,7 @@ from .._protocol.control.prompts import PromptInput
 from .._protocol.control.replies import ServerInfo
 from .._protocol.messages.conversation import Message
 from .._protocol.messages.result import ResultMessage
-from .._session import opening, session
+from .._session import session
 from .._session.turns import shared
 from .._session.turns.active import ActiveTurn
 from .._session.turns.turn import Turn, active_turn_of

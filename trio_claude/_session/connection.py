@@ -19,10 +19,10 @@ from .._protocol.control.replies import ServerInfo
 from .._protocol.messages.result import ResultMessage
 from .._protocol.state import End, State
 from .ending import Ending
-from .observers import Handle, Observer
+from .routing.idle import Silence
 from .routing.requests import Requests
 from .routing.router import Router
-from .turns.idle import Silence
+from .seam.extension import Handle, Observer
 
 
 class Connection:

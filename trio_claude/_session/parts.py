@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
+from .._extensions.budget import Meter
+from .._extensions.recorder import open_recorder
 from .._options.options import Options
-from .meter import Meter
-from .observers import Observer
-from .recorder import open_recorder
+from .seam.extension import Observer
 
 
 def observers_for(options: Options) -> Iterator[AbstractAsyncContextManager[Observer]]:
@@ -19,7 +19,7 @@ def observers_for(options: Options) -> Iterator[AbstractAsyncContextManager[Obse
     if options.store is not None:
         yield _load("conversations._saver").open_mirror(options.store, options)
     if options.tracing:
-        yield _load("_tracing").open_spans(options)
+        yield _load("_extensions.tracing").open_spans(options)
     if options.record_to:
         yield open_recorder(options.record_to)
 

@@ -9,7 +9,8 @@ from typing import NoReturn, Self
 
 import trio
 
-from .._callbacks.visitors import identity
+from .._callbacks.caller import identity
+from .._extensions.undo import Undo
 from .._protocol.control.prompts import PromptInput, new_prompt
 from .._protocol.control.replies import ServerInfo
 from .._protocol.control.requests import INTERRUPT
@@ -22,7 +23,6 @@ from .turns.active import ActiveTurn
 from .turns.queue import TurnQueue
 from .turns.shared import History, SharedTurn
 from .turns.turn import Turn
-from .undoing import Undo
 
 
 class Session(Controls, trio.abc.AsyncResource):

@@ -9,8 +9,8 @@ import time
 import trio
 
 from .._errors import CLINotFoundError
+from .._open import open_session
 from .._process.discovery import PATH_VARIABLE, bundled_cli
-from .._session.opening import open_session
 from .._session.session import Session
 from ..testing import Delay, ModelRequest, Reply, Text, Thinking, ToolCall, open_scripted_model
 from .screen import show, show_turn

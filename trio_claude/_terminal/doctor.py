@@ -9,11 +9,11 @@ import tempfile
 import time
 
 from .._errors import ClaudeError
+from .._open import open_session
 from .._options.options import Options
 from .._process.discovery import find_cli
 from .._process.process import SUBREAPER
 from .._process.version import MINIMUM, ask_version, check_version
-from .._session.opening import open_session
 from ..launchers import Bubblewrap
 from .screen import show
 

@@ -28,7 +28,7 @@ from .._protocol.errors import ConversationBusyError, ConversationNotFoundError,
 from .._protocol.messages.conversation import UnknownMessage
 from .._protocol.messages.result import ResultMessage
 from .._protocol.state import End
-from .._session.observers import Observer
+from .._session.seam.extension import Observer
 from ._files import ID, SAVED_OUTPUT, SIDE_FILE, TRANSCRIPT, Files, entry_line, laid_out
 from ._in_store import InStore
 from ._writer import Writer, call_store

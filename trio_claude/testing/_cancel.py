@@ -12,8 +12,8 @@ from pathlib import Path
 import trio
 
 from .. import _groups
+from .._callbacks.caller import is_alive
 from .._callbacks.calling import runs_under
-from .._callbacks.visitors import is_alive
 from .._groups import lone_error
 from ._leaks import assert_no_leaks
 from ._strict import Run, current_run

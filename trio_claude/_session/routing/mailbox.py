@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 import trio
 from trio.lowlevel import Task, checkpoint, checkpoint_if_cancelled, current_task
 
-from ..._callbacks.visitors import is_alive
+from ..._callbacks.caller import is_alive
 from ..._protocol.errors import BufferLimitError
 from ..._protocol.messages.conversation import Message
 from ..._protocol.messages.envelope import size_of

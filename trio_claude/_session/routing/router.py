@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import trio
 
+from ..._callbacks.caller import identity, owner_is_alive
 from ..._callbacks.dispatcher import Dispatcher
-from ..._callbacks.visitors import identity, owner_is_alive
 from ..._protocol.control.frames import ControlCancel, ControlRequest, ControlResponse
 from ..._protocol.decoding.lines import Frame
 from ..._protocol.errors import BufferLimitError
@@ -17,7 +17,7 @@ from ..._protocol.messages.conversation import Message
 from ..._protocol.messages.result import ResultMessage
 from ..._protocol.messages.system import InitMessage
 from ..._protocol.state import Continued, Decision, Deliver, Ended, Prompt, State
-from ..observers import Observer
+from ..seam.extension import Observer
 from .mailbox import Mailbox, TurnMailbox
 from .requests import Requests
 

@@ -15,7 +15,7 @@ from ..._protocol.control.replies import SettingsReport, Setup
 from ..._protocol.messages.system import InitMessage
 from ..._protocol.values.salvage import salvage
 from ..connection import Connection
-from ..observers import Observer
+from ..seam.extension import Observer
 
 
 async def check_setup(connection: Connection, setup: Setup) -> None:

@@ -19,8 +19,8 @@ from ..._waiting import set_within
 from ...events import Event, Translator
 from ...events._activity import ToolTracker
 from ..connection import Connection
+from ..routing.idle import Silence
 from ..routing.router import OpenTurn
-from .idle import Silence
 
 # A CLI that an outside signal interrupted exits within its own timeouts, of up to 2 s.
 _EXIT_AFTER_SIGNAL = 3.0

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import trio
 
-from ..._callbacks.visitors import identity
+from ..._callbacks.caller import identity
 
 
 class TurnQueue:

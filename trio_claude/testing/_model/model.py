@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import trio
 
-from ..._callbacks.visitors import await_at_home
+from ..._callbacks.caller import await_at_home
 from ..._groups import lone_error
 from ..._options.options import Options
 from ..._portal.block import Block

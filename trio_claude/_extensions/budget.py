@@ -9,7 +9,7 @@ from .._options.budget import Budget, charge
 from .._protocol.control.frames import ControlRequest
 from .._protocol.messages.result import ResultMessage
 from .._protocol.state import Prompt
-from .observers import Observer
+from .._session.seam.extension import Observer
 
 # Those of the batch, or of the agent, on whose behalf the current task works.
 budgets_in_force = contextvars.ContextVar[tuple[Budget, ...]]("budgets", default=())

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from .._errors import ClaudeError
-from .._process.launch import Launch
-from .._protocol.control.frames import ControlRequest
-from .._protocol.control.requests import Request
-from .._protocol.decoding.lines import Frame
-from .._protocol.messages.result import ResultMessage
-from .._protocol.messages.system import InitMessage
-from .._protocol.state import End, Prompt
+from ..._errors import ClaudeError
+from ..._process.launch import Launch
+from ..._protocol.control.frames import ControlRequest
+from ..._protocol.control.requests import Request
+from ..._protocol.decoding.lines import Frame
+from ..._protocol.messages.result import ResultMessage
+from ..._protocol.messages.system import InitMessage
+from ..._protocol.state import End, Prompt
 
 
 class Handle(NamedTuple):

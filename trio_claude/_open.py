@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from .._groups import lone_error
-from .._options.options import Options
-from .._protocol.control.prompts import PromptInput
-from .._protocol.messages.result import ResultMessage
-from .running import run_connection
-from .session import Session
-from .turns.turn import Turn
+from ._groups import lone_error
+from ._options.options import Options
+from ._protocol.control.prompts import PromptInput
+from ._protocol.messages.result import ResultMessage
+from ._session.running import run_connection
+from ._session.session import Session
+from ._session.turns.turn import Turn
 
 
 async def connect(nursery: trio.Nursery, options: Options | None = None) -> Session:

@@ -14,9 +14,9 @@ from .._protocol.decoding.lines import Frame
 from .._protocol.messages.blocks import ToolUseBlock
 from .._protocol.messages.conversation import AssistantMessage
 from .._protocol.state import Prompt
-from .connection import Connection
-from .observers import Observer
-from .running import run_connection
+from .._session.connection import Connection
+from .._session.running import run_connection
+from .._session.seam.extension import Observer
 
 LIMIT = 20.0
 

@@ -7,19 +7,19 @@ import os
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
-from ._callbacks.tools import read_only_tools
-from ._options.options import Options
-from ._process.launch import Launch
-from ._protocol.control.frames import ControlRequest
-from ._protocol.control.requests import apply_settings
-from ._protocol.decoding.lines import Frame, decode_any, finish
-from ._protocol.messages.conversation import AssistantMessage, UserMessage
-from ._protocol.messages.envelope import Envelope
-from ._protocol.messages.result import ResultMessage
-from ._protocol.messages.system import InitMessage
-from ._protocol.state import Prompt
-from ._session.observers import Observer
-from .events._activity import Activity, ToolFinished, ToolStarted, ToolTracker
+from .._callbacks.tools import read_only_tools
+from .._options.options import Options
+from .._process.launch import Launch
+from .._protocol.control.frames import ControlRequest
+from .._protocol.control.requests import apply_settings
+from .._protocol.decoding.lines import Frame, decode_any, finish
+from .._protocol.messages.conversation import AssistantMessage, UserMessage
+from .._protocol.messages.envelope import Envelope
+from .._protocol.messages.result import ResultMessage
+from .._protocol.messages.system import InitMessage
+from .._protocol.state import Prompt
+from .._session.seam.extension import Observer
+from ..events._activity import Activity, ToolFinished, ToolStarted, ToolTracker
 
 try:
     from opentelemetry import context, trace

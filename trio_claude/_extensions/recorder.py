@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from .._errors import OptionsError
 from .._protocol.decoding.lines import Frame
-from .observers import Observer
+from .._session.seam.extension import Observer
 
 
 class _Recorder(Observer):

@@ -10,7 +10,7 @@ import trio
 from ..._protocol.control.frames import ControlResponse, KeepAlive
 from ..._protocol.decoding.lines import Frame
 from ..._waiting import set_within
-from ..observers import Observer
+from ..seam.extension import Observer
 
 
 class Silence(Observer):
