@@ -1,54 +1,45 @@
-"""Calls that come from outside trio, through a portal: who makes them, and from which loop."""
+"""Who is calling the library: the current trio task, unless that stands in for other code."""
 
 from __future__ import annotations
 
 import contextvars
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import trio
-from trio.lowlevel import Task
-
-
-class Visitor(NamedTuple):
-    """The asyncio task or the thread for which `task` acts."""
-
-    task: Task
-    token: trio.lowlevel.TrioToken
-    identity: object
-    is_alive: Callable[[], bool]
-    # The task of the callback that the visitor is running, if any.
-    callback: Task | None
-    # Awaits a user's coroutine where the visitor's own run.
-    at_home: Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]] | None
+from trio.lowlevel import Task, current_task
 
 
-visitor = contextvars.ContextVar[Visitor]("visitor")
+class Caller:
+    """A trio task. A subclass can describe other code, for which `task` makes the calls."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.identity: object = task
+        self.callback: Task | None = None  # the task of the callback that this caller is running
+
+    def is_alive(self) -> bool:
+        return is_running(self.task)
+
+    def run(self, start: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        """Await one of this caller's coroutines, where its code belongs."""
+        return start()
 
 
-def visitor_of(task: Task) -> Visitor | None:
-    """A task that merely inherited the variable acts for nobody."""
-    found = task.context.get(visitor)
-    return found if found and found.task is task else None
+acting_for = contextvars.ContextVar[Caller]("caller")
 
 
-def identity(task: Task) -> object:
-    found = visitor_of(task)
-    return found.identity if found else task
+def caller_of(task: Task | None = None) -> Caller:
+    """A task that merely inherited `acting_for` is its own caller."""
+    task = task or current_task()
+    found = task.context.get(acting_for)
+    return found if found and found.task is task else Caller(task)
 
 
-def is_alive(task: Task) -> bool:
+def await_users(start: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+    """Await a user's coroutine, for the caller whose call led to the current task."""
+    found = acting_for.get(None)
+    return found.run(start) if found else start()
+
+
+def is_running(task: Task) -> bool:
     return getattr(task.coro, "cr_frame", None) is not None
-
-
-def owner_is_alive(task: Task) -> bool:
-    found = visitor_of(task)
-    return found.is_alive() if found else is_alive(task)
-
-
-def await_at_home(start: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
-    """Await a user's coroutine: on the asyncio loop whose call led here, or else in this task."""
-    found = visitor.get(None)
-    if found and found.at_home and found.token is trio.lowlevel.current_trio_token():
-        return found.at_home(start)
-    return start()

@@ -11,10 +11,10 @@ from typing import Any
 
 import trio
 
-from .caller import await_at_home, visitor_of
+from .caller import await_users, caller_of
 
 # The task whose callback a worker thread runs. `trio.from_thread` carries it back into trio.
-thread_caller = contextvars.ContextVar[trio.lowlevel.Task]("caller")
+thread_callback = contextvars.ContextVar[trio.lowlevel.Task]("callback")
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -29,18 +29,18 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 async def _call(function: Callable[..., Any], bound: Callable[[], Any]) -> Any:
     if inspect.iscoroutinefunction(function):
-        return await await_at_home(bound)
-    caller = trio.lowlevel.current_task()
+        return await await_users(bound)
+    task = trio.lowlevel.current_task()
 
     def in_thread() -> Any:
-        thread_caller.set(caller)
+        thread_callback.set(task)
         return bound()
 
     # A thread cannot be killed, and waiting for one would leave the session's end unbounded. An
     # abandoned one keeps its place in its limiter, so it shares none; the CLI bounds their number.
     limiter = trio.CapacityLimiter(math.inf)
     value = await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True, limiter=limiter)
-    return await await_at_home(lambda: value) if inspect.isawaitable(value) else value
+    return await await_users(lambda: value) if inspect.isawaitable(value) else value
 
 
 def acts_for(nursery: trio.Nursery) -> bool:
@@ -48,12 +48,12 @@ def acts_for(nursery: trio.Nursery) -> bool:
     task = trio.lowlevel.current_task()
     if runs_under(nursery, task):
         return True
-    if found := visitor_of(task):
-        return found.callback is not None and runs_under(nursery, found.callback)
+    if (caller := caller_of(task)).identity is not task:
+        return caller.callback is not None and runs_under(nursery, caller.callback)
     # A thread calls back as a child of the root. Any other task has only inherited the variable.
     lineage = [task, *(parent.parent_task for parent in _nurseries_above(task))]
-    caller = lineage[-2].context.get(thread_caller) if len(lineage) > 1 else None
-    return caller is not None and runs_under(nursery, caller)
+    waiting = lineage[-2].context.get(thread_callback) if len(lineage) > 1 else None
+    return waiting is not None and runs_under(nursery, waiting)
 
 
 def runs_under(nursery: trio.Nursery, task: trio.lowlevel.Task) -> bool:

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import trio
 
-from .._callbacks.caller import await_at_home
+from .._callbacks.caller import await_users
 from .._errors import ClaudeError, ControlError, JournalError, ProcessError, SessionClosedError
 from .._extensions.budget import budgets_in_force, check_budgets
 from .._options.budget import Budget, charge
@@ -67,7 +67,7 @@ class JobFeed:
         async with self._lock:
             if (jobs := self._async) is None:
                 return next(self._plain, None)
-            given = await await_at_home(lambda: anext(jobs, self))
+            given = await await_users(lambda: anext(jobs, self))
             return None if given is self else self._keyed(given)
 
 

@@ -140,11 +140,11 @@ class TurnBridge(Bridge[Any]):
         self._ready.clear()
 
     def was_taken_over(self) -> bool:
-        return any(reader is self._face.introduce()[0] for reader, _ in self._readers[:-1])
+        return any(reader is self._face.visitor().identity for reader, _ in self._readers[:-1])
 
     def _claim(self) -> None:
         """The rules of `TurnMailbox`, for asyncio tasks and threads."""
-        caller, is_alive, *_ = self._face.introduce()
+        caller, is_alive, *_ = self._face.visitor()
         if self._drained or (self._readers and self._readers[-1][0] is caller):
             return
         if self._waiting or (self.was_taken_over() and self._readers[-1][1]()):

@@ -13,13 +13,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-import trio
-
-from .._callbacks.caller import Visitor, visitor
-from .._callbacks.calling import thread_caller
+from .._callbacks.caller import acting_for
+from .._callbacks.calling import thread_callback
 from .._errors import RewindError
 from .._protocol.messages.result import TurnTimeoutError
 from .thread import Portal, PortalTask, Signal, hold, let_go
+from .visitor import VisitingCaller, Visitor
 
 T = TypeVar("T")
 
@@ -34,8 +33,8 @@ class Face(ABC):
         """Called now and then by a reader that has not had to wait."""
 
     @abstractmethod
-    def introduce(self) -> tuple[Any, ...]:
-        """The fields of a `Visitor` that describe the caller."""
+    def visitor(self) -> Visitor:
+        """Whoever is calling."""
 
     def on_failure(self, portal_task: PortalTask) -> Callable[[], bool]:
         """Break into the caller's block if it fails. Returns what stops that and tells."""
@@ -73,11 +72,10 @@ class Face(ABC):
             raise first
 
     def start(self, portal: Portal, work: Callable[[], Awaitable[Any]]) -> PortalTask:
-        about = self.introduce()
+        visitor = self.visitor()
 
         def as_visitor() -> Awaitable[Any]:
-            here = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
-            visitor.set(Visitor(*here, *about))
+            acting_for.set(VisitingCaller(visitor))
             deadline.set(math.inf)  # a callback's own calls are not the caller's
             return work()
 
@@ -126,9 +124,9 @@ class Blocking(Face):
         if time.monotonic() > deadline.get():
             raise _timed_out()
 
-    def introduce(self) -> tuple[Any, ...]:
+    def visitor(self) -> Visitor:
         thread = threading.current_thread()
-        return thread, thread.is_alive, thread_caller.get(None), None
+        return Visitor(thread, thread.is_alive, thread_callback.get(None))
 
     def hold(self) -> Portal:
         portal = hold()

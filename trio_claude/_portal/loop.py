@@ -13,6 +13,7 @@ import trio
 
 from .faces import Face
 from .thread import PortalTask, Signal
+from .visitor import Visitor
 
 # The asyncio task that is running a callback, and the session's task that waits for it.
 _in_callback = contextvars.ContextVar[tuple[object, trio.lowlevel.Task]]("in_callback")
@@ -28,12 +29,12 @@ class OnLoop(Face):
     async def pace(self) -> None:
         await asyncio.sleep(0)
 
-    def introduce(self) -> tuple[Any, ...]:
+    def visitor(self) -> Visitor:
         task = asyncio.current_task()
         assert task is not None
         running, callback = _in_callback.get((None, None))
-        at_home = partial(_await_on, asyncio.get_running_loop())
-        return task, lambda: not task.done(), callback if running is task else None, at_home
+        run = partial(_await_on, asyncio.get_running_loop())
+        return Visitor(task, lambda: not task.done(), callback if running is task else None, run)
 
     def on_failure(self, portal_task: PortalTask) -> Callable[[], bool]:
         """As a `TaskGroup` does, cancel the block's task, and take that back as it leaves."""

@@ -10,7 +10,7 @@ from inspect import isawaitable
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from .. import _open as opening
-from .._callbacks.caller import await_at_home
+from .._callbacks.caller import await_users
 from .._errors import ClaudeError
 from .._options.options import Options
 from .._pool import pool
@@ -251,10 +251,10 @@ class Pool(Proxy):
             if on_progress and isawaitable(reported := on_progress(done, total)):
                 await reported
 
-        def at_home(done: int, total: int) -> Awaitable[None]:
-            return await_at_home(lambda: report(done, total))
+        def on_callers_side(done: int, total: int) -> Awaitable[None]:
+            return await_users(lambda: report(done, total))
 
-        how = {"timeout": timeout, "on_progress": on_progress and at_home}
+        how = {"timeout": timeout, "on_progress": on_progress and on_callers_side}
         run = functools.partial(self._real.map, prompts, collect_errors=collect_errors, **how)
         return cast(list[Any], await self._face.call(run))
 

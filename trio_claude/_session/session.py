@@ -9,7 +9,7 @@ from typing import NoReturn, Self
 
 import trio
 
-from .._callbacks.caller import identity
+from .._callbacks.caller import caller_of
 from .._extensions.undo import Undo
 from .._protocol.control.prompts import PromptInput, new_prompt
 from .._protocol.control.replies import ServerInfo
@@ -253,7 +253,7 @@ class Session(Controls, trio.abc.AsyncResource):
                 f"A callback cannot {action}: the CLI is waiting for the callback. "
                 "Use send(), or open another session."
             )
-        if self._queue.holder is identity(trio.lowlevel.current_task()):
+        if self._queue.holder is caller_of().identity:
             raise RuntimeError(
                 f"This task cannot {action} while its own turn is unfinished. "
                 "Read that turn to its result or leave its block first; send() steers it."

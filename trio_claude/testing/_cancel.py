@@ -12,7 +12,7 @@ from pathlib import Path
 import trio
 
 from .. import _groups
-from .._callbacks.caller import is_alive
+from .._callbacks.caller import is_running
 from .._callbacks.calling import runs_under
 from .._groups import lone_error
 from ._leaks import assert_no_leaks
@@ -58,7 +58,7 @@ class _Canceller(trio.abc.Instrument):
 def _position(nursery: trio.Nursery, stepped: trio.lowlevel.Task) -> str:
     """The user's line: in the task that has just run, or else in the scenario's own."""
     for task in (stepped, *nursery.child_tasks):
-        stack = task.iter_await_frames() if is_alive(task) else ()
+        stack = task.iter_await_frames() if is_running(task) else ()
         for frame, line in reversed(list(stack)):
             if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
                 return f"{frame.f_code.co_filename}:{line}"

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 import trio
 from trio.lowlevel import Task, checkpoint, checkpoint_if_cancelled, current_task
 
-from ..._callbacks.caller import is_alive
+from ..._callbacks.caller import is_running
 from ..._protocol.errors import BufferLimitError
 from ..._protocol.messages.conversation import Message
 from ..._protocol.messages.envelope import size_of
@@ -148,9 +148,9 @@ class TurnMailbox(Mailbox):
         if not (self._ready or held.current_buffer_used or self._accepting):
             return  # only the result is left, which is anyone's
         if previous is not None:
-            if held.tasks_waiting_receive or (task in self._former and is_alive(previous)):
+            if held.tasks_waiting_receive or (task in self._former and is_running(previous)):
                 raise second_reader()
-            self._former = frozenset(filter(is_alive, (self._former | {previous}) - {task}))
+            self._former = frozenset(filter(is_running, (self._former | {previous}) - {task}))
         self.reader = task
 
     def was_taken_over(self) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import trio
 
-from ..._callbacks.caller import identity, owner_is_alive
+from ..._callbacks.caller import caller_of
 from ..._callbacks.dispatcher import Dispatcher
 from ..._protocol.control.frames import ControlCancel, ControlRequest, ControlResponse
 from ..._protocol.decoding.lines import Frame
@@ -128,9 +128,8 @@ class Router:
         while working():
             with trio.move_on_after(_READER_GRACE) as quiet:
                 await self._changed.park()
-            reader = self.unclaimed.reader
-            is_another = reader and identity(reader) is not identity(trio.lowlevel.current_task())
-            has_reader = reader and is_another and owner_is_alive(reader)
+            reader = caller_of(self.unclaimed.reader)
+            has_reader = reader.identity is not caller_of().identity and reader.is_alive()
             if quiet.cancelled_caught and self.unclaimed.room <= 0 and not has_reader:
                 await self._wait_impatiently(working)
 

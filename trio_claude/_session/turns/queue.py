@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import trio
 
-from ..._callbacks.caller import identity
+from ..._callbacks.caller import caller_of
 
 
 class TurnQueue:
@@ -18,7 +18,7 @@ class TurnQueue:
     async def enter(self) -> Callable[[], None]:
         """Wait for this task's turn. Returns the function that ends it, which is idempotent."""
         await self._vacancy.acquire()
-        self.holder = identity(trio.lowlevel.current_task())
+        self.holder = caller_of().identity
         left = False
 
         def leave() -> None:

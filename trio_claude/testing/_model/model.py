@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import trio
 
-from ..._callbacks.caller import await_at_home
+from ..._callbacks.caller import await_users
 from ..._groups import lone_error
 from ..._options.options import Options
 from ..._portal.block import Block
@@ -113,9 +113,7 @@ class ScriptedModel:
             self._problems.append(problem or OUT_OF_REPLIES)
             return [HttpError(400, self._problems[-1])]
         reply = self._then(request) if callable(self._then) else self._then
-        return steps_of(
-            await await_at_home(lambda: reply) if isinstance(reply, Awaitable) else reply
-        )
+        return steps_of(await await_users(lambda: reply) if isinstance(reply, Awaitable) else reply)
 
 
 def open_scripted_model(

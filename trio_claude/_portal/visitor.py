@@ -1,0 +1,39 @@
+"""A caller from outside trio, as the sessions in a portal see it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+import trio
+
+from .._callbacks.caller import Caller
+
+
+class Visitor(NamedTuple):
+    """An asyncio task or a thread."""
+
+    identity: object
+    is_alive: Callable[[], bool]
+    callback: trio.lowlevel.Task | None
+    # Awaits a coroutine on the visitor's own loop, if it has one.
+    run: Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
+
+
+class VisitingCaller(Caller):
+    """Makes the current task stand in for a visitor."""
+
+    def __init__(self, visitor: Visitor) -> None:
+        super().__init__(trio.lowlevel.current_task())
+        self.identity, self.callback = visitor.identity, visitor.callback
+        self._visitor = visitor
+        self._token = trio.lowlevel.current_trio_token()
+
+    def is_alive(self) -> bool:
+        return self._visitor.is_alive()
+
+    def run(self, start: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        # A callback's thread may have begun a trio run of its own, which inherits the caller.
+        if self._visitor.run and self._token is trio.lowlevel.current_trio_token():
+            return self._visitor.run(start)
+        return start()
