@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import ast
 import json
+import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -15,22 +17,99 @@ from typing import Any
 from trio_claude import events
 
 DOCS = Path(__file__).parent
-PACKAGE = DOCS.parent / "trio_claude"
-MODULES = {
-    "trio_claude": "__init__.py",
-    "trio_claude.events": "events/__init__.py",
-    "trio_claude.agent": "agent.py",
-    "trio_claude.conversations": "conversations/__init__.py",
-    "trio_claude.launchers": "launchers/__init__.py",
-    "trio_claude.testing": "testing/__init__.py",
+ROOT = DOCS.parent
+
+# Each module's public names by task, the most used first.
+GROUPS = {
+    "trio_claude": {
+        "Asking and sessions": """ask query open_session Session Turn ResultMessage PromptInput
+            attachment connect SharedTurn""",
+        "Configuration": "Options AgentDefinition",
+        "Tools and MCP servers": "tool ToolError McpStdioServer McpHttpServer McpSseServer",
+        "Permissions": """Allow Deny PermissionRequest PermissionMode PermissionUpdate
+            PermissionRule PermissionDenial""",
+        "Hooks": """Hook HookEvent HookReply HookInput ToolHookInput ToolResultHookInput
+            PromptHookInput StopHookInput CompactHookInput NotificationHookInput""",
+        "A person in the loop": """Question QuestionOption Plan Ask Defer ElicitationRequest
+            ElicitationReply""",
+        "Pools and batches": "open_pool Pool Job Outcome",
+        "Activity and cost": "ToolStarted ToolFinished activity Budget Usage ModelUsage",
+        "Messages": """Message AssistantMessage UserMessage RateLimitMessage RateLimitInfo
+            ToolProgressMessage ConversationResetMessage UnknownMessage""",
+        "System messages": """SystemMessage InitMessage StatusMessage ApiRetryMessage
+            ModelFallbackMessage CompactBoundaryMessage PermissionDeniedMessage InformationalMessage
+            SessionStateMessage TaskStartedMessage TaskProgressMessage TaskUpdatedMessage TaskPatch
+            TaskNotificationMessage HookStartedMessage HookFinishedMessage""",
+        "Content blocks": """ContentBlock TextBlock ToolUseBlock ToolResultBlock ThinkingBlock
+            RedactedThinkingBlock ImageBlock DocumentBlock Source ServerToolUseBlock
+            ToolReferenceBlock UnknownBlock""",
+        "Streaming deltas": """PartialMessage ContentBlockDelta TextDelta ThinkingDelta
+            InputJsonDelta SignatureDelta ContentBlockStart ContentBlockStop MessageStart
+            MessageDelta MessageStop AbandonedBlocks UnknownDelta UnknownEvent""",
+        "Control replies": """SessionUsage ContextUsage ContextCategory McpServerStatus McpToolInfo
+            McpChanges RewindResult ServerInfo ModelInfo CommandInfo AccountInfo""",
+        "Decoding and encoding": "Decoder encode",
+        "Errors": """ClaudeError TurnFailedError OutputError TurnTimeoutError ProcessError
+            OptionsError CLINotFoundError CLIVersionError SessionClosedError ControlError
+            BudgetError JournalError RewindError StoreError ConversationBusyError
+            ConversationNotFoundError StreamError JSONDecodeError MessageParseError
+            BufferLimitError""",
+    },
+    "trio_claude.events": {
+        "Serving and translating": "to_sse SSE_DONE translate Translator json_schema",
+        "Events": """Event OutputTextDelta OutputTextDone ReasoningDelta ReasoningDone
+            ArgumentsDelta ArgumentsDone OutputItemAdded OutputItemDone ContentPartAdded
+            ContentPartDone""",
+        "First and last events": """ResponseCreated TerminalEvent ResponseCompleted
+            ResponseIncomplete ResponseFailed""",
+        "The response and its items": """Response Item MessageItem OutputText FunctionCallItem
+            FunctionCallOutputItem ReasoningItem ReasoningText ResponseUsage ResponseError
+            IncompleteDetails""",
+    },
+    "trio_claude.agent": {
+        "Running an agent": "ClaudeAgent Prompt AgentStream CodingAgent",
+        "What a run yields": "StreamEvent Message Done Response",
+    },
+    "trio_claude.conversations": {
+        "Listing, reading and forking": "Conversations ConversationInfo",
+        "Stores": "SQLiteStore PostgresStore",
+        "Writing a store": "Store Lease Record",
+    },
+    "trio_claude.launchers": {
+        "In a sandbox": "Bubblewrap",
+        "On another machine": "SSH Remote",
+    },
+    "trio_claude.testing": {
+        "Stand-ins": "open_scripted_model ScriptedModel ModelRequest FakeCLI",
+        "Scripts": """Reply Step Text ToolCall Echo StructuredOutput Thinking RedactedThinking
+            Delay""",
+        "Faults of the API": "HttpError Disconnect TokenCap",
+        "Faults of the CLI": """Crash Hang Emit ControlReply Flood Dribble StopReading IgnoreSignals
+            Daemon""",
+        "Checks": "assert_no_leaks cancel_everywhere check_store",
+    },
 }
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
+def _source(module: Path) -> Path:
+    return (
+        module / "__init__.py" if (module / "__init__.py").exists() else module.with_suffix(".py")
+    )
+
+
 @cache
 def _statements(path: Path) -> list[ast.stmt]:
-    return ast.parse(path.read_text(encoding="utf-8")).body
+    """A file's top level as a type checker sees it."""
+    statements: list[ast.stmt] = []
+    for node in ast.parse(path.read_text(encoding="utf-8")).body:
+        match node:
+            case ast.If(ast.Name("TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING"), body):
+                statements += body
+            case _:
+                statements.append(node)
+    return statements
 
 
 def _find(path: Path, name: str) -> tuple[Path, ast.stmt] | None:
@@ -40,7 +119,7 @@ def _find(path: Path, name: str) -> tuple[Path, ast.stmt] | None:
             case ast.ImportFrom(str(module), names, level) if level and name in (
                 n.name for n in names
             ):
-                return _find(path.parents[level - 1] / f"{module.replace('.', '/')}.py", name)
+                return _find(_source(path.parents[level - 1] / module.replace(".", "/")), name)
             case ast.ClassDef(found) | ast.FunctionDef(found) | ast.AsyncFunctionDef(found) if (
                 found == name
             ):
@@ -105,28 +184,55 @@ def _describe_class(path: Path, cls: ast.ClassDef) -> Iterator[str]:
     )
 
 
+def _describe(file: Path, name: str) -> Iterator[str]:
+    match _find(file, name):
+        case (path, ast.ClassDef() as cls):
+            yield from _describe_class(path, cls)
+        case (_, ast.FunctionDef() | ast.AsyncFunctionDef() as function):
+            yield f"`{_signature(function, name)}`"
+            yield ast.get_docstring(function) or ""
+        case (_, ast.AnnAssign(value=ast.expr() as alias)):
+            yield f"`{ast.unparse(alias)}`"
+        case _:
+            raise LookupError(f"No definition of {name} was found from {file}.")
+
+
+def _check_groups(module: str, file: Path) -> None:
+    match _find(file, "__all__"):
+        case (_, ast.Assign(value=listed)):
+            public = Counter(ast.literal_eval(listed))
+        case _:
+            raise LookupError(f"{module} has no __all__.")
+    grouped = Counter(" ".join(GROUPS[module].values()).split())
+    if missing := list(public - grouped):
+        raise LookupError(f"{module} has {missing} in no group. Add them to GROUPS.")
+    if extra := list(grouped - public):
+        raise LookupError(f"{module} has {extra} grouped twice, or not public. Correct GROUPS.")
+
+
+def _link(heading: str) -> str:
+    anchor = re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+    return f"[{heading}](#{anchor})"
+
+
 def _reference() -> Iterator[str]:
     yield "# API reference"
-    yield "Every public name, built from the docstrings by `make docs`."
+    yield "Every public name, grouped by task and built from the docstrings by `make docs`."
     yield "`trio_claude.aio` and `trio_claude.sync` [have the same ones](asyncio.md)."
-    for module, file in MODULES.items():
+    yield "\n".join(
+        f"- **{_link(module)}**: {' · '.join(map(_link, groups))}"
+        for module, groups in GROUPS.items()
+    )
+    for module, groups in GROUPS.items():
+        file = _source(ROOT / module.replace(".", "/"))
+        _check_groups(module, file)
         yield f"## {module}"
-        yield ast.get_docstring(ast.Module(_statements(PACKAGE / file), [])) or ""
-        match _find(PACKAGE / file, "__all__"):
-            case (_, ast.Assign(value=listed)):
-                names = ast.literal_eval(listed)
-        for name in sorted(names, key=str.lower):
-            yield f"### {name}"
-            match _find(PACKAGE / file, name):
-                case (path, ast.ClassDef() as cls):
-                    yield from _describe_class(path, cls)
-                case (_, ast.FunctionDef() | ast.AsyncFunctionDef() as function):
-                    yield f"`{_signature(function, name)}`"
-                    yield ast.get_docstring(function) or ""
-                case (_, ast.AnnAssign(value=ast.expr() as alias)):
-                    yield f"`{ast.unparse(alias)}`"
-                case _:
-                    raise LookupError(f"No definition of {module}.{name} was found.")
+        yield ast.get_docstring(ast.Module(_statements(file), [])) or ""
+        for title, names in groups.items():
+            yield f"### {title}"
+            for name in names.split():
+                yield f"#### {name}"
+                yield from _describe(file, name)
 
 
 def _schema() -> str:
