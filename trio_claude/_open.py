@@ -1,17 +1,19 @@
-"""The ways to get a session, and the one-shots built on them."""
+"""The ways to get a session: from `Options` to the extensions that they switch on."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 
 import trio
 
+from ._extensions.budget import Budgets
 from ._groups import lone_error
 from ._options.options import Options
 from ._protocol.control.prompts import PromptInput
 from ._protocol.messages.result import ResultMessage
-from ._session.running import run_connection
+from ._session.run import run_session
+from ._session.seam.extension import Extension
 from ._session.session import Session
 from ._session.turns.turn import Turn
 
@@ -23,7 +25,34 @@ async def connect(nursery: trio.Nursery, options: Options | None = None) -> Sess
     A callback's exception comes out of that nursery. A start that fails or is cancelled leaves
     nothing behind.
     """
-    return Session(await nursery.start(run_connection, checked(options)))
+    return await connect_with(nursery, checked(options))
+
+
+async def connect_with(nursery: trio.Nursery, options: Options, *more: Extension) -> Session:
+    """`connect`, with `more` extensions after those of the options."""
+    session: Session = await nursery.start(run_session, options, [*_extensions(options), *more])
+    return session
+
+
+def _extensions(options: Options) -> Iterator[Extension]:
+    """In the order in which they are entered and asked. Each is imported only when it is used."""
+    yield Budgets(options.budget)  # even with none: the sender of a prompt may be under one
+    if options.store is not None:
+        from .conversations._saver import Saver
+
+        yield Saver(options.store, options)
+    if options.tracing:
+        from ._extensions.tracing import Tracing
+
+        yield Tracing(options)
+    if options.record_to:
+        from ._extensions.recorder import Recorder
+
+        yield Recorder(options.record_to)
+    if options.enable_file_checkpointing:
+        from ._extensions.undo import Undo
+
+        yield Undo(options, connect)
 
 
 def checked(options: Options | None) -> Options:

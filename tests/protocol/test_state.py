@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 import trio_claude as tc
 from trio_claude._protocol.control.frames import Lifecycle
-from trio_claude._protocol.state import Deliver, End, Ended, State
+from trio_claude._protocol.state import Deliver, End, Ended, Prompt, State
 
 
 def frame_for(short):
@@ -84,7 +84,7 @@ QUEUED, STARTED = ("mine", "queued"), ("mine", "started")
 )
 def test_who_owns_what(frames, own, result, others):
     state = State(show_agent_state=False)
-    turn = state.open_turn("mine")
+    state.open_turn(turn := Prompt("mine"))
     texts = {True: [], False: []}
     for decision in state.receive([frame_for(short) for short in frames]):
         if isinstance(decision, Deliver):
@@ -136,7 +136,7 @@ class AnyCLI(RuleBasedStateMachine):
         self.due = {}  # a prompt, to its result's text or terminal_reason
         self.over = False
         # From the first lifecycle frame on, ownership is exact. Examples cover the time before.
-        self.state.send("first")
+        self.state.send(Prompt("first"))
         self.state.receive([Lifecycle("first", "discarded")])
 
     def emit(self, *shorts):
@@ -150,7 +150,8 @@ class AnyCLI(RuleBasedStateMachine):
         name = next(self.names)
         if as_turn and not self.state.busy:
             self.turns.add(name)
-        self.prompts[name] = (self.state.open_turn if name in self.turns else self.state.send)(name)
+        self.prompts[name] = prompt = Prompt(name)
+        (self.state.open_turn if name in self.turns else self.state.send)(prompt)
         self.unread.append(name)
 
     @precondition(lambda self: not self.over)

@@ -21,9 +21,9 @@ from .._protocol.callbacks import mcp
 from .._protocol.callbacks.hook_answers import unreadable_answer
 from .._protocol.callbacks.hooks import HookCall, hook_input
 from .._protocol.callbacks.permissions import permission_request
-from .._protocol.control.frames import ControlRequest, answer_line, refusal_line
+from .._protocol.control.frames import ControlRequest, Reply, refusal
 from .._protocol.control.requests import Request, mcp_notification
-from .._protocol.state import End, State
+from .._protocol.state import State
 from .._protocol.values.base import present
 from .._protocol.values.salvage import salvage
 from .calling import acts_for, call
@@ -54,19 +54,19 @@ class Dispatcher:
         callbacks: Callbacks,
         nursery: trio.Nursery,
         state: State,
-        write: Callable[[bytes], object],
+        answer: Callable[[Reply], None],
         tell: Callable[[Request], object],
-        on_end: Callable[[End, BaseException], None],
+        on_error: Callable[[BaseException], None],
     ) -> None:
         self.last_ended_at = -math.inf
-        self.changed_permissions = False
-        self.held: dict[str, float] = {}  # how long the guards kept each call of this turn waiting
+        self._guard_times: dict[str, float] = {}
         self._callbacks = callbacks
         self._nursery = nursery
-        self.guards = Guards(callbacks, state)
-        self._write = write
-        self._on_end = on_end
-        self._hooks = {str(n): each.answer for n, each in enumerate(self.guards.registrations)}
+        self._guards = Guards(callbacks, state)
+        self.registrations = self._guards.registrations
+        self._send = answer
+        self._on_error = on_error
+        self._hooks = {str(n): each.answer for n, each in enumerate(self.registrations)}
         self.servers: dict[str, ToolServer | MountedServer] = {
             name: MountedServer(server, self._start_task, partial(_notify, tell, name))
             for name, server in callbacks.mcp_servers.items()
@@ -81,6 +81,11 @@ class Dispatcher:
     def busy(self) -> bool:
         return bool(self._running)
 
+    def time_guards(self) -> Mapping[str, float]:
+        """From now on, gather in this how long the guards keep each call waiting, by its id."""
+        self._guard_times = {}
+        return self._guard_times
+
     def in_callback(self) -> bool:
         return acts_for(self._nursery)
 
@@ -90,9 +95,9 @@ class Dispatcher:
             job = self._job_for(frame.request)
         except (LookupError, msgspec.ValidationError) as error:
             if frame.request.get("subtype") == "hook_callback":
-                self._write(answer_line(frame.request_id, unreadable_answer(error)))
+                self._send(Reply(frame.request_id, response=unreadable_answer(error)))
             else:
-                self._write(refusal_line(frame.request_id, f"Unsupported request: {error}"))
+                self._send(refusal(frame.request_id, f"Unsupported request: {error}"))
             return
         keys: list[object] = [frame.request_id]
         if frame.request["subtype"] == "mcp_message":
@@ -118,9 +123,9 @@ class Dispatcher:
             try:
                 await work()
             except BaseException as error:
-                if not is_cancellation(error):
-                    self._on_end(End.CALLBACK_FAILED, error)
-                raise
+                if is_cancellation(error):
+                    raise
+                self._on_error(error)
 
         self._nursery.start_soon(loudly, name="trio_claude callback")
 
@@ -130,9 +135,7 @@ class Dispatcher:
         began = trio.current_time()
         with scope:
             await trio.lowlevel.checkpoint_if_cancelled()
-            line = answer_line(frame.request_id, await job())
-            self.changed_permissions = self.changed_permissions or b'"updatedPermissions"' in line
-            self._write(line)
+            self._send(Reply(frame.request_id, response=dict(await job())))
         for key in keys:
             self._running.pop(key, None)
         self.last_ended_at = trio.current_time()
@@ -140,16 +143,16 @@ class Dispatcher:
             case {"subtype": "can_use_tool", "tool_use_id": str(id)} | {
                 "input": {"hook_event_name": "PreToolUse", "tool_use_id": str(id)}
             }:
-                self.held[id] = self.held.get(id, 0) + self.last_ended_at - began
+                self._guard_times[id] = self._guard_times.get(id, 0) + self.last_ended_at - began
         if scope.cancelled_caught and len(keys) > 1:
             # The CLI withdrew the MCP call, but still holds open the request that carried it.
-            refusal = mcp.rpc_error(frame.request["message"], mcp.REQUEST_CANCELLED, "Cancelled.")
-            self._write(answer_line(frame.request_id, {"mcp_response": refusal}))
+            gone = mcp.rpc_error(frame.request["message"], mcp.REQUEST_CANCELLED, "Cancelled.")
+            self._send(Reply(frame.request_id, response={"mcp_response": gone}))
 
     def _job_for(self, request: dict[str, Any]) -> _Job:
         match request["subtype"]:
             case "can_use_tool":
-                return partial(self.guards.permission, permission_request(request))
+                return partial(self._guards.permission, permission_request(request))
             case "hook_callback":
                 hook = msgspec.convert(request, HookCall)
                 return partial(self._hooks[hook.callback_id], hook_input(hook.input))

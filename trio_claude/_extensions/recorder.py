@@ -1,59 +1,49 @@
-"""`Options.record_to`: an observer that copies the CLI's stdout to a file."""
+"""`Options.record_to`: copies the CLI's stdout to a file."""
 
 from __future__ import annotations
 
 import os
-import stat
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from typing import BinaryIO
 
 from .._errors import OptionsError
+from .._files import is_regular, open_alone, write_all
+from .._process.launch import Launch
 from .._protocol.decoding.lines import Frame
-from .._session.seam.extension import Observer
+from .._session.seam.extension import Extension
 
 
-class _Recorder(Observer):
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+class Recorder(Extension):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
+        self._file: BinaryIO | None = None
 
-    def saw(self, data: bytes, frames: list[Frame]) -> None:
+    @asynccontextmanager
+    async def open(self, launch: Launch) -> AsyncIterator[Launch]:
+        with ExitStack() as stack:
+            try:
+                self._file = stack.enter_context(open_alone(self._path, os.O_WRONLY))
+                if is_regular(self._file):
+                    self._file.truncate()
+            except BlockingIOError:
+                raise OptionsError(
+                    f"Another session is recording to {self._path}. Give each its own record_to."
+                ) from None
+            except OSError as error:
+                raise _cannot_write(error) from error
+            yield launch
+
+    def on_output(self, data: bytes, frames: list[Frame]) -> None:
         try:
-            while data:  # a disk that fills up takes a part first
-                data = data[self._file.write(data) :]
+            if self._file:
+                write_all(self._file, data)
         except OSError as error:
-            raise _cannot_write(error) from error
+            self._file = None  # or the recording would have a gap
+            self.session.end(_cannot_write(error))
 
 
-@asynccontextmanager
-async def open_recorder(path: str | os.PathLike[str]) -> AsyncIterator[Observer]:
-    with ExitStack() as stack:
-        try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-            file = stack.enter_context(os.fdopen(descriptor, "wb", buffering=0))
-            if stat.S_ISREG(os.fstat(descriptor).st_mode):
-                stack.enter_context(sole_use(file))
-                file.truncate()
-        except BlockingIOError:
-            raise OptionsError(
-                f"Another session is recording to {path}. Give each its own record_to."
-            ) from None
-        except OSError as error:
-            raise _cannot_write(error) from error
-        yield _Recorder(file)
-
-
-@contextmanager
-def sole_use(file: BinaryIO) -> Iterator[None]:
-    """Raises `BlockingIOError` if any process is using the file so. One that dies lets go."""
-    import fcntl  # which Windows lacks
-
-    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    try:
-        yield
-    finally:
-        fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough while a fork holds a copy
-
-
-def _cannot_write(error: OSError) -> OptionsError:
-    return OptionsError(f"Cannot write record_to: {error}. Make room, or choose another path.")
+def _cannot_write(cause: OSError) -> OptionsError:
+    error = OptionsError(f"Cannot write record_to: {cause}. Make room, or choose another path.")
+    error.__cause__ = cause
+    return error

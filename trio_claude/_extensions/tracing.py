@@ -1,4 +1,4 @@
-"""`Options.tracing`: an observer that makes OpenTelemetry spans, by the GenAI conventions."""
+"""`Options.tracing`: makes OpenTelemetry spans, by the GenAI conventions."""
 
 from __future__ import annotations
 
@@ -11,14 +11,13 @@ from .._callbacks.tools import read_only_tools
 from .._options.options import Options
 from .._process.launch import Launch
 from .._protocol.control.frames import ControlRequest
-from .._protocol.control.requests import apply_settings
-from .._protocol.decoding.lines import Frame, decode_any, finish
+from .._protocol.decoding.lines import Frame
 from .._protocol.messages.conversation import AssistantMessage, UserMessage
 from .._protocol.messages.envelope import Envelope
 from .._protocol.messages.result import ResultMessage
 from .._protocol.messages.system import InitMessage
 from .._protocol.state import Prompt
-from .._session.seam.extension import Observer
+from .._session.seam.extension import Extension
 from ..events._activity import Activity, ToolFinished, ToolStarted, ToolTracker
 
 try:
@@ -32,7 +31,7 @@ except ModuleNotFoundError as error:
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
-class _Spans(Observer):
+class Tracing(Extension):
     def __init__(self, options: Options) -> None:
         provider = None if options.tracing is True else options.tracing
         self._tracer = trace.get_tracer("trio_claude", tracer_provider=provider)
@@ -44,39 +43,35 @@ class _Spans(Observer):
         self._tools: dict[str, Span] = {}
         self._subagents: dict[str, Span] = {}  # by the id of their call
 
-    def adapt(self, launch: Launch) -> Launch:
+    def open(self, launch: Launch) -> AbstractAsyncContextManager[Launch]:
         self._cli_traces = bool(launch.env.get("CLAUDE_CODE_ENABLE_TELEMETRY"))
-        return launch
+        return nullcontext(launch)
 
-    def prompt_sent(self, prompt: Prompt, line: bytes) -> None:
+    async def before_turn(self, prompt: Prompt) -> None:
         if prompt.quiet:
             return
         span = self._turns[prompt] = self._agent_span(self._options.agent, None)
         _set(span, {"request.model": self._options.model})
-        if (
-            self._with_content
-            and line
-            and isinstance(sent := finish(decode_any(line), line), UserMessage)
-        ):
-            _set(span, {"input.messages": _messages("user", sent.text)})
+        if self._with_content and prompt.content:
+            sent: Any = prompt.content
+            _set(span, {"input.messages": _messages("user", UserMessage(sent).text)})
         ids = span.get_span_context()
         if self._cli_traces and ids.is_valid and len(self._turns) == 1:
             # In the environment it would parent every turn of the process.
             parent = f"00-{ids.trace_id:032x}-{ids.span_id:016x}-{ids.trace_flags:02x}"
-            self.session.tell(apply_settings({"env": {"TRACEPARENT": parent}}))
+            self.session.set_env({"TRACEPARENT": parent})
 
-    def turn_began(self, init: InitMessage) -> None:
-        for span in self._turns.values():
-            _set(span, {"request.model": init.model, "conversation.id": init.session_id})
-
-    def saw(self, data: bytes, frames: list[Frame]) -> None:
+    def on_output(self, data: bytes, frames: list[Frame]) -> None:
         for frame in frames:
+            if isinstance(frame, InitMessage):
+                for span in self._turns.values():
+                    _set(span, {"request.model": frame.model, "conversation.id": frame.session_id})
             if isinstance(frame, AssistantMessage) and not frame.error:
                 _set(self._owner(frame.parent_tool_use_id), {"response.model": frame.model})
             if isinstance(frame, Envelope):
                 self._record(self._tracker.feed(frame))
 
-    def callback_starts(self, request: ControlRequest) -> None:
+    def on_callback(self, request: ControlRequest) -> None:
         span = self._owner(None)
         match request.request:
             case {"message": {"params": {"_meta": {"claudecode/toolUseId": str(id)}}}}:
@@ -85,7 +80,7 @@ class _Spans(Observer):
         if span:
             context.attach(trace.set_span_in_context(span))  # the context is the callback's alone
 
-    def prompt_ended(self, prompt: Prompt) -> None:
+    def on_turn_end(self, prompt: Prompt) -> None:
         if (span := self._turns.pop(prompt, None)) is None:
             return
         if not self._turns:
@@ -165,7 +160,3 @@ def _fail(span: Span, kind: str) -> None:
 
 def _messages(role: str, text: str) -> str:
     return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
-
-
-def open_spans(options: Options) -> AbstractAsyncContextManager[Observer]:
-    return nullcontext(_Spans(options))

@@ -13,7 +13,7 @@ import trio
 
 from .._callbacks.caller import await_users
 from .._errors import ClaudeError, ControlError, JournalError, ProcessError, SessionClosedError
-from .._extensions.budget import budgets_in_force, check_budgets
+from .._extensions.budget import budgets_in_force, overspent
 from .._options.budget import Budget, charge
 from .._protocol.control.prompts import PromptInput
 from .._protocol.messages.result import (
@@ -115,7 +115,8 @@ class _Attempts:
     async def _attempt(self) -> None:
         batch = self._batch
         await batch.brake.wait()
-        check_budgets(batch.budgets)
+        if refusal := overspent(batch.budgets):
+            raise refusal
         self._count += 1
         async with batch.borrow(**self._job.changes) as session:
             await batch.brake.wait()

@@ -10,7 +10,7 @@ from .._options.declaring import absolute, existing
 from .._options.options import Options
 from .._options.servers import McpStdioServer
 from .._protocol.control import requests
-from .._session.connection import Connection
+from .._session.session import Session
 
 
 class Spare(NamedTuple):
@@ -22,7 +22,7 @@ class Spare(NamedTuple):
     def to_start(self) -> Options:
         if not self.parked:
             return self.options
-        flags = {**self.options.extra_args, "await-claim": None}
+        flags = {**self.options.extra_args, requests.AWAIT_CLAIM: None}
         return self.options.replace(cwd="/", add_dirs=(), extra_args=flags)
 
 
@@ -43,7 +43,7 @@ class Forecast:
         else:  # a wrong guess costs a whole start
             self.spare = None
 
-    async def fit(self, spare: Spare, connection: Connection, wanted: Options) -> bool:
+    async def fit(self, spare: Spare, session: Session, wanted: Options) -> bool:
         """Make a running spare serve for `wanted`, if it can."""
         if not spare.parked:
             return spare.options is wanted or spare.options == wanted
@@ -51,13 +51,11 @@ class Forecast:
             return False
         try:
             cwd, more = absolute(wanted.cwd or "."), existing(wanted, "add_dirs")
-            claim = requests.claim(cwd, wanted.permission_mode, more)
-            await connection.requests.ask(claim, wanted.startup_timeout, "Options.startup_timeout")
+            await session.control(*requests.claim(cwd, wanted.permission_mode, more))
         except ClaudeError as error:  # as for a folder whose settings it cannot take on late
             if isinstance(error, ControlError) and "Unsupported" in str(error):
                 self.can_park = False
             return False
-        connection.options = wanted
         return True
 
 

@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from .._errors import JournalError
-from .._extensions.recorder import sole_use
+from .._files import open_alone, write_all
 from .._protocol.decoding.lines import decode_any, finish
 from .._protocol.messages.envelope import Findings
 from .._protocol.messages.result import ResultMessage
@@ -121,8 +121,7 @@ class Journal:
 
     def _write(self, data: bytes) -> None:
         try:
-            while data:
-                data = data[os.write(self._file.fileno(), data) :]
+            write_all(self._file, data)
         except OSError as error:
             raise JournalError(f"Cannot write {self._name}: {error}. Make room.") from error
 
@@ -131,9 +130,7 @@ class Journal:
 def open_journal(path: str | os.PathLike[str]) -> Iterator[Journal]:
     with ExitStack() as stack:
         try:
-            descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-            file = stack.enter_context(os.fdopen(descriptor, "r+b"))
-            stack.enter_context(sole_use(file))
+            file = stack.enter_context(open_alone(path, os.O_RDWR | os.O_APPEND))
         except BlockingIOError:
             raise JournalError(f"Another run is using the journal {path}. Wait for it.") from None
         except OSError as error:

@@ -18,14 +18,12 @@ from .._options import checks
 from .._options.options import Options
 from .._protocol.control.prompts import PromptInput
 from .._protocol.messages.result import ResultMessage
-from .._protocol.state import End
-from .._session.connection import Connection
-from .._session.session import Session, cut_off
+from .._session.session import Session, hand_over
 from .batch import Batch, Brake, JobFeed, Jobs, budgets_for
 from .forecast import Spare, is_one_of_a_kind
 from .jobs import Job, Outcome
 from .journal import open_journal
-from .slots import Loan, Slots
+from .slots import Loan, Running, Slots
 
 
 class Pool:
@@ -48,9 +46,8 @@ class Pool:
         loan = await slots.take()
         try:
             slots.forecast.note(options)
-            spare, connection = loan.spare, loan.connection
-            if spare and connection and await slots.forecast.fit(spare, connection, options):
-                block = self._borrowed(loan, connection)
+            if loan.cli and await slots.forecast.fit(loan.cli.spare, loan.cli.session, options):
+                block = self._borrowed(loan, loan.cli, options)
             else:
                 await loan.end_session()
                 block = self._started(options)
@@ -62,19 +59,18 @@ class Pool:
             loan.returned.set()
 
     @asynccontextmanager
-    async def _borrowed(self, loan: Loan, connection: Connection) -> AsyncIterator[Session]:
+    async def _borrowed(self, loan: Loan, cli: Running, options: Options) -> AsyncIterator[Session]:
         with lone_error():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(loan.relay_errors)
                 try:
-                    async with Session(connection) as session:
+                    async with cli.session as session:
                         yield session
-                        is_wanted = self._slots.forecast.spare == Spare(connection.options)
-                        if loan.wear and is_wanted and loan.wear.allows_reuse():
-                            cut_off(session, connection)
-                            loan.keep()
+                        if self._slots.forecast.spare == Spare(options) and cli.reuse.is_possible():
+                            loan.keep(Running(Spare(options), hand_over(session), cli.reuse))
                 except SessionClosedError:
-                    if connection.state.end is not End.CALLBACK_FAILED:
+                    await loan.end_session()
+                    if loan.error is None:
                         raise  # otherwise `relay_errors` raises the cause itself
 
     @asynccontextmanager

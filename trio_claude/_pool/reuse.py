@@ -6,61 +6,58 @@ import trio
 
 from .._errors import ClaudeError
 from .._options.conflicts import has_history
-from .._protocol.control.prompts import new_prompt
+from .._options.options import Options
+from .._protocol.control.frames import Reply
+from .._protocol.control.requests import CLAIM, Request
+from .._protocol.decoding.lines import Frame
 from .._protocol.messages.system import InitMessage
 from .._protocol.state import Prompt
-from .._session.connection import Connection
-from .._session.seam.extension import Observer
+from .._session.seam.extension import Extension
 
 _MOST_USES = 100  # a CLI's memory grows with use
+_HARMLESS = ("initialize", "interrupt", CLAIM, "mcp_status", "rewind_files", "cancel_async_message")
 
 
-class Wear(Observer):
+class Reuse(Extension):
     """Watches for what `/clear` does not undo."""
 
-    def __init__(self, connection: Connection) -> None:
-        connection.observers.append(self)
-        self._connection = connection
+    def __init__(self, options: Options, wanted: bool) -> None:
+        self._limit = options.control_timeout
         self._uses = 0
-        self._ran_commands = False
+        # Background tasks can schedule work.
+        self._is_clean = wanted and not (options.background_tasks or has_history(options))
         self._setups: set[tuple[object, ...]] = set()
 
-    def prompt_sent(self, prompt: Prompt, line: bytes) -> None:
-        # A /command can change anything.
-        self._ran_commands = self._ran_commands or not (
-            prompt.quiet or b'"client_composed"' in line
-        )
+    async def before_turn(self, prompt: Prompt) -> None:
+        if prompt.expand and not prompt.quiet:  # the program's /command can change anything
+            self._is_clean = False
 
-    def turn_began(self, init: InitMessage) -> None:
-        self._setups.add((init.model, init.permission_mode))
+    def on_input(self, sent: Request | Reply) -> None:
+        match sent:
+            case Request(subtype) if not (subtype in _HARMLESS or subtype.startswith("get_")):
+                self._is_clean = False
+            case Reply(
+                response={"updatedPermissions": _}
+                | {"hookSpecificOutput": {"decision": {"updatedPermissions": _}}}
+            ):
+                self._is_clean = False
 
-    def allows_reuse(self) -> bool:
-        connection, options = self._connection, self._connection.options
-        left_behind = (
-            self._ran_commands
-            or len(self._setups) > 1
-            or connection.requests.changed_settings
-            or connection.dispatcher.changed_permissions
-            or connection.dispatcher.busy
-            or connection.state.busy
-            or options.background_tasks  # which can schedule work
-            or has_history(options)
-        )
-        is_open = connection.state.end is None and self._uses < _MOST_USES
-        return is_open and not left_behind and connection.child.is_alone()
+    def on_output(self, data: bytes, frames: list[Frame]) -> None:
+        if self._is_clean:
+            self._setups |= {(f.model, f.permission_mode) for f in frames if type(f) is InitMessage}
 
-    async def clear(self) -> bool:
-        """Returns whether the CLI now stands in a new conversation, set up as it was."""
-        connection, before = self._connection, self._connection.state.session_id
-        prompt_id, line = new_prompt("/clear", expand=True)
-        try:
-            connection.router.send(prompt_id, line, quiet=True)
-        except ClaudeError:
-            return False
-        connection.actor.outbox.write(line)
-        with trio.move_on_after(connection.options.control_timeout):
-            await connection.router.wait_until_free()
+    def is_possible(self) -> bool:
+        is_as_it_was = self._is_clean and len(self._setups) <= 1
+        return is_as_it_was and self._uses < _MOST_USES and self.session.is_at_rest()
+
+    async def clear(self, session_id: str | None) -> bool:
+        """Returns whether the CLI has left that conversation, and is set up as it was."""
         self._uses += 1
-        cleared = connection.state.session_id != before and not connection.state.total_cost_usd
-        connection.router.start_afresh()
-        return cleared and self.allows_reuse()
+        with trio.move_on_after(self._limit):
+            try:
+                result = await self.session.command("/clear")
+            except ClaudeError:
+                return False
+            is_new = result.session_id not in (None, session_id) and not result.total_cost_usd
+            return is_new and self.is_possible()
+        return False

@@ -16,38 +16,45 @@ import trio
 
 from .._errors import ControlError, ProcessError, SessionClosedError
 from .._groups import lone_error
+from .._open import connect_with
 from .._options.options import Options
-from .._protocol.state import End
-from .._session.connection import Connection
-from .._session.running import run_connection
+from .._session.session import Session, hand_over
 from .forecast import Forecast, Spare
-from .reuse import Wear
+from .reuse import Reuse
 
 _ATTEMPTS = 3
 _RETRY_DELAY = 0.2
 # A spare that dies younger than this counts as a start that failed.
 _SHORTEST_HEALTHY_LIFE = 5.0
+_LEASE_WAIT = 4.0
+
+
+class Running(NamedTuple):
+    """A slot's CLI."""
+
+    spare: Spare
+    session: Session
+    reuse: Reuse
 
 
 class Loan:
     """A slot on loan. Its session runs in the slot's task, but its errors are the borrower's."""
 
-    connection: Connection | None = None
-    wear: Wear | None = None
-
-    def __init__(self, spare: Spare | None) -> None:
-        self.spare = spare
-        self.ready_at = math.inf
+    def __init__(self, cli: Running | None = None, ready_at: float = math.inf) -> None:
+        self.cli = cli
+        self.ready_at = ready_at
         self.taken = False
-        self.kept = False  # whether the borrower has handed the CLI back alive
+        self.kept: Running | None = None  # if the borrower has handed the CLI back alive
         self.error: Exception | None = None
-        self.ended = trio.Event()  # the CLI is no longer the borrower's
         self.returned = trio.Event()
+        self.ended = trio.Event()  # the borrower's conversation is over
+        self._watching = trio.CancelScope()
 
     async def relay_errors(self) -> None:
         """Run in the borrower's nursery, to make that block behave as `open_session` does."""
         try:
-            await self.ended.wait()
+            with self._watching:
+                await self.ended.wait()
         finally:
             if not self.kept:
                 await self.end_session()
@@ -55,14 +62,17 @@ class Loan:
                     raise self.error
 
     async def end_session(self) -> None:
-        if self.connection:
-            self.connection.ending.begin(End.CLOSED)
-            with trio.CancelScope(shield=True):  # bounded by the keeper's ladder
+        if self.cli:
+            await trio.aclose_forcefully(self.cli.session)
+            with trio.CancelScope(shield=True):  # its task is about to end
                 await self.ended.wait()
 
-    def keep(self) -> None:
-        self.kept = True
-        self.ended.set()
+    def keep(self, cli: Running) -> None:
+        self.kept = cli
+        self.returned.set()
+        # A store's lease lasts until the CLI is cleared, and the borrower may want to resume.
+        has_lease = cli.spare.options.store is not None
+        self._watching.deadline = trio.current_time() + (_LEASE_WAIT if has_lease else 0)
 
 
 class _Failure(NamedTuple):
@@ -118,7 +128,7 @@ class Slots:
             if spare is None or (error and spare != Spare(self.options)):
                 # The borrower starts its own, and so hears at first hand of what is wrong.
                 self.forecast.can_park &= not (spare and spare.parked)
-                await self._offer.send(empty := Loan(None))
+                await self._offer.send(empty := Loan())
                 await empty.returned.wait()
             elif error:
                 if not self._ready.is_set():
@@ -131,7 +141,7 @@ class Slots:
         """Start sessions until one is borrowed. Returns the error if that keeps failing."""
         failures = 0
         while True:
-            loans = [Loan(spare)]  # a CLI that is used again gets a new one in this place
+            loans = [Loan()]  # a CLI that is used again gets a new one in this place
             try:
                 await self._run(slot, spare, loans)
             except Exception as error:
@@ -150,31 +160,32 @@ class Slots:
 
     async def _run(self, slot: int, spare: Spare, loans: list[Loan]) -> None:
         """Return when the session has ended. Raises if it ended while on offer."""
+        reuse = Reuse(spare.options, self._reuse)
         with lone_error():
             async with trio.open_nursery() as nursery:
                 async with self.starting:
-                    connection: Connection = await nursery.start(run_connection, spare.to_start())
-                loans[0].ready_at = trio.current_time()
+                    session = await connect_with(nursery, spare.to_start(), reuse)
+                loans[0] = Loan(Running(spare, session, reuse), trio.current_time())
                 self._unready.discard(slot)
                 if not self._unready:
                     self._ready.set()
                 async with trio.open_nursery() as offering:
-                    offering.start_soon(self._keep_offering, connection, loans)
-                    await connection.ending.begun.wait()
+                    offering.start_soon(self._keep_offering, loans)
+                    await reuse.session.stopping.wait()
                     offering.cancel_scope.cancel()
-        if not loans[0].taken:
-            await connection.ending.raise_error()
+        if (cli := loans[0].cli) and not loans[0].taken:
+            await cli.session.wait_idle()  # which raises how it ended
 
-    async def _keep_offering(self, connection: Connection, loans: list[Loan]) -> None:
-        wear = Wear(connection) if self._reuse else None
+    async def _keep_offering(self, loans: list[Loan]) -> None:
         while True:
             [loan] = loans
-            loan.connection, loan.wear = connection, wear
             await self._offer.send(loan)
             loan.taken = True
             await loan.returned.wait()
-            if not (loan.kept and wear and await wear.clear()):
-                connection.ending.begin(End.CLOSED)
-                return
-            loans[0] = Loan(Spare(connection.options))
-            loans[0].ready_at = -math.inf
+            if (cli := loan.kept) is None:  # so the borrower has ended it
+                return None
+            if not await cli.reuse.clear(cli.session.session_id):
+                return await trio.aclose_forcefully(cli.session)
+            loan.ended.set()
+            # A new session again, which has seen nothing of the clearing.
+            loans[0] = Loan(cli._replace(session=hand_over(cli.session)), -math.inf)

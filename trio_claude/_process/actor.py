@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Protocol
 
 import trio
@@ -17,7 +17,8 @@ from .._protocol.decoding.decoder import FrameDecoder
 from .._protocol.decoding.lines import Frame
 from .._protocol.errors import BufferLimitError, StreamError
 from .._protocol.state import End
-from .child import Child
+from .child import Child, spawn
+from .launch import Launch
 from .outbox import Outbox
 from .reports import Exit
 from .stderr import StderrLog
@@ -39,29 +40,42 @@ class Sink(Protocol):
 class Actor:
     """Pumps stdout into a sink, writes the outbox to stdin, and drains stderr.
 
-    It tells `on_end` whatever ends the session, and `on_end` must then call `stop`.
+    It tells `on_end` whatever ends the session, and `on_error` of any error that is not the
+    library's. Each must then call `stop`.
     """
 
+    _child: Child  # from `start` on
+
     def __init__(
-        self, child: Child, options: Options, on_end: Callable[[End, BaseException | None], None]
+        self,
+        options: Options,
+        on_end: Callable[[End, BaseException | None], None],
+        on_error: Callable[[BaseException], None],
     ) -> None:
         self.exit: Exit | None = None
         self.stderr = StderrLog()
-        self.outbox = Outbox(child)
-        self._child = child
+        self.outbox = Outbox()
         self._options = options
         self._on_end = on_end
+        self._on_error = on_error
         self._paused = trio.lowlevel.ParkingLot()
-        self._fault: BaseException | None = None
         self._overdraft = 0  # bytes read since the sink filled up
         self._warned = False
+
+    def start(self, launch: Launch) -> Child:
+        """`run` must follow, with no checkpoint in between."""
+        self._child = spawn(self._options, launch)
+        if self.outbox.closed:
+            self._child.stop()
+        return self._child
 
     def wake(self) -> None:
         """The sink's `is_full` or `reply_due` may have changed."""
         self._paused.unpark_all()
 
     def stop(self) -> None:
-        self._child.stop()
+        if hasattr(self, "_child"):
+            self._child.stop()
         self.outbox.close()
         self.wake()
 
@@ -70,16 +84,11 @@ class Actor:
         """Run until the child is reaped and its output is delivered. It cannot be cancelled."""
         self._sink = sink
         # Shielded, since a CLI whose stdout is unread takes 2 s longer to exit. `stop` bounds it.
-        with trio.CancelScope(shield=True):
-            try:
-                async with trio.open_nursery() as nursery:
-                    for job in (self._pump, self._write_lines, self._drain_stderr):
-                        nursery.start_soon(self._end_session_on_error, job)
-                    await self._end_session_on_error(self._supervise)
-            finally:
-                self._child.close()
-        if self._fault:
-            raise self._fault
+        with trio.CancelScope(shield=True), closing(self._child):
+            async with trio.open_nursery() as nursery:
+                for job in (self._pump, self._write_lines, self._drain_stderr):
+                    nursery.start_soon(self._end_session_on_error, job)
+                await self._end_session_on_error(self._supervise)
 
     @trio.lowlevel.enable_ki_protection
     async def _end_session_on_error(self, job: Callable[[], Awaitable[None]]) -> None:
@@ -89,11 +98,7 @@ class Actor:
         except ClaudeError as error:
             self._on_end(End.BROKEN, error)
         except BaseException as error:
-            self._fail(error)
-
-    def _fail(self, error: BaseException) -> None:
-        self._fault = self._fault or error
-        self._on_end(End.CALLBACK_FAILED, error)
+            self._on_error(error)
 
     async def _supervise(self) -> None:
         self.exit = await self._child.supervise()
@@ -164,7 +169,7 @@ class Actor:
             await self._paused.park()
 
     async def _write_lines(self) -> None:
-        await self.outbox.run()
+        await self.outbox.run(self._child)
         self._on_end(End.EXITED, None)
         self._child.close_stdin()
 
@@ -181,6 +186,6 @@ class Actor:
                         )
                 except Exception as error:
                     callback = None
-                    self._fail(error)
+                    self._on_error(error)
             if not data:
                 return

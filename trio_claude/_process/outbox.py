@@ -22,8 +22,7 @@ class Outgoing:
 
 
 class Outbox:
-    def __init__(self, child: Child) -> None:
-        self._child = child
+    def __init__(self) -> None:
         self._lines: deque[Outgoing] = deque()
         self._idle_writer = trio.lowlevel.ParkingLot()
         self._writing = trio.CancelScope()
@@ -33,8 +32,6 @@ class Outbox:
         return self._writing.cancel_called
 
     def write(self, line: bytes, /) -> Outgoing:
-        if trace.log.isEnabledFor(logging.DEBUG):
-            trace.sent(self._child.pid, line)
         outgoing = Outgoing(line)
         if self.closed:
             outgoing.settled.set()
@@ -46,13 +43,15 @@ class Outbox:
     def close(self) -> None:
         self._writing.cancel()
 
-    async def run(self) -> None:
+    async def run(self, child: Child) -> None:
         """Return once this end or the CLI's is closed."""
         with self._writing, suppress(trio.BrokenResourceError):
             while True:
                 while not self._lines:
                     await self._idle_writer.park()
-                await self._child.write(self._lines[0].line)
+                if trace.log.isEnabledFor(logging.DEBUG):
+                    trace.sent(child.pid, self._lines[0].line)
+                await child.write(self._lines[0].line)
                 self._lines[0].written = True
                 self._lines.popleft().settled.set()
         self.close()

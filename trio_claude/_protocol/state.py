@@ -30,6 +30,7 @@ from __future__ import annotations
 
 import enum
 import signal
+import uuid
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, get_args
 
@@ -42,6 +43,7 @@ from .control.frames import (
     Lifecycle,
     Reply,
 )
+from .control.prompts import PromptInput, check_prompt, prompt_line
 from .decoding.lines import Frame
 from .messages.conversation import AssistantMessage, Message, PartialMessage
 from .messages.result import (
@@ -78,13 +80,30 @@ class Prompt:
     """A prompt of ours, and what came of it. Only `State` changes one."""
 
     id: str
+    content: PromptInput = ""
+    expand: bool = False
+    quiet: bool = False  # it asks the model nothing, so its result is nobody's
+    rewind_on_failure: bool = False
     phase: Phase = Phase.QUEUED
-    quiet: bool = False  # it only adds context, so its result is nobody's
     unknown_state: str | None = None
     interrupt_expected: bool = False
     deferral_expected: bool = False
     timed_out_after: float | None = None
     result: ResultMessage | None = None
+
+    @classmethod
+    def new(
+        cls,
+        content: PromptInput,
+        *,
+        expand: bool = False,
+        quiet: bool = False,
+        rewind_on_failure: bool = False,
+    ) -> Prompt:
+        return cls(str(uuid.uuid4()), check_prompt(content), expand, quiet, rewind_on_failure)
+
+    def line(self) -> bytes:
+        return prompt_line(self.id, self.content, expand=self.expand, quiet=self.quiet)
 
     @property
     def stopped_on_purpose(self) -> bool:
@@ -139,6 +158,8 @@ Decision: TypeAlias = (
     | ControlResponse
 )
 
+CLOSED = "The session is closed. Open another; Options.resume continues it."
+
 _CONTINUATION = "continuation"  # in place of a uuid, as it has no prompt
 _STEERING = frozenset((ResultMessage, SessionStateMessage, InitMessage, *get_args(ControlFrame)))
 _REPLIES = frozenset((AssistantMessage, PartialMessage))
@@ -172,18 +193,23 @@ class State:
         """The prompt of ours that the CLI is working on, or will be next."""
         return self.turn or next(iter(self._prompts.values()), None)
 
+    def snapshot(self) -> State:
+        """A state that keeps this one's id and cost, and that nothing changes."""
+        kept = State()
+        kept.session_id, kept.total_cost_usd = self.session_id, self.total_cost_usd
+        return kept
+
     # Commands
 
-    def open_turn(self, prompt_id: str) -> Prompt:
+    def open_turn(self, prompt: Prompt) -> None:
         assert not self._prompts, "a turn waits for the prompts before it"
-        self.turn = self.send(prompt_id)
+        self.send(prompt)
+        self.turn = prompt
         self._find_owner()
-        return self.turn
 
-    def send(self, prompt_id: str, *, quiet: bool = False) -> Prompt:
+    def send(self, prompt: Prompt) -> None:
         self._may_continue = False
-        self._prompts[prompt_id] = prompt = Prompt(prompt_id, quiet=quiet)
-        return prompt
+        self._prompts[prompt.id] = prompt
 
     def disown_turn(self) -> None:
         """From here on, treat the open turn as a prompt that was only sent."""
@@ -232,8 +258,7 @@ class State:
         return [Deliver(self._turn_owns, messages)]
 
     def _continue(self) -> Continued:
-        prompt = self.open_turn(_CONTINUATION)
-        prompt.phase = Phase.RUNNING
+        self.open_turn(prompt := Prompt(_CONTINUATION, phase=Phase.RUNNING))
         return Continued(prompt)
 
     def _find_owner(self) -> None:
@@ -327,7 +352,7 @@ class State:
     def _end_without_result(self, prompt: Prompt, *why: str) -> list[Decision]:
         result = missing_result(prompt.id, self.session_id, self.total_cost_usd, *why)
         told: list[Decision] = [] if prompt is self.turn else [Deliver(False, [result])]
-        return [*told, self._end(prompt, result)]
+        return [result, *told, self._end(prompt, result)]
 
     def _end(self, prompt: Prompt, result: ResultMessage | None) -> Ended:
         del self._prompts[prompt.id]
@@ -372,9 +397,7 @@ class State:
             return error
         if isinstance(self.cause, ClaudeError):
             return self.cause
-        return SessionClosedError(
-            "The session is closed. Open another; Options.resume continues it."
-        )
+        return SessionClosedError(CLOSED)
 
     def report(self, error: ClaudeError) -> None:
         """Note that `error` is being raised to the program."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import msgspec
 
 from .._errors import ControlError, OptionsError
 from .._options import checks, values
+from .._options.options import Options
 from .._options.servers import ExternalServer, external_server, server_config
 from .._protocol.callbacks.permissions import PermissionMode
 from .._protocol.control import requests
@@ -22,17 +24,20 @@ from .._protocol.control.replies import (
 )
 from .._protocol.messages.system import McpServerStatus
 from .._protocol.values.salvage import salvage
-from .connection import Connection
 
 T = TypeVar("T")
 
 
-class Controls:
+class Controls(ABC):
     """Each of these works during a turn too, and raises `ControlError` if the CLI refuses it or
     takes longer than `Options.control_timeout`. A cancelled one may still take effect.
     """
 
-    _connection: Connection
+    _options: Options
+    _own_servers: Sequence[str]  # the MCP servers in this process
+
+    @abstractmethod
+    async def _request(self, request: requests.Request) -> dict[str, Any]: ...
 
     async def set_model(self, model: str | None) -> None:
         """Use another model from the next API request on; `None` is the CLI's default."""
@@ -70,9 +75,9 @@ class Controls:
 
     async def set_mcp_servers(self, servers: Mapping[str, ExternalServer]) -> McpChanges:
         """Connect to these in place of an earlier call's. Those of `Options` stay as they are."""
-        ours = self._connection.dispatcher.servers
+        ours = self._own_servers
         given = checks.dict_of(external_server)("servers", servers)
-        for name in given.keys() & {*ours, *self._connection.options.mcp_servers}:
+        for name in given.keys() & {*ours, *self._options.mcp_servers}:
             raise OptionsError(f"Options already has an MCP server {name!r}. Use another name.")
         spelt = {name: server_config(server) for name, server in given.items()}
         return await self._typed(requests.set_mcp_servers(spelt, ours), McpChanges)
@@ -113,10 +118,6 @@ class Controls:
     ) -> dict[str, Any]:
         """Send any control request, and return its reply. Both are in the CLI's own spelling."""
         return await self._request(requests.Request(subtype, fields or {}))
-
-    async def _request(self, request: requests.Request) -> dict[str, Any]:
-        limit = self._connection.options.control_timeout
-        return await self._connection.requests.ask(request, limit, "Options.control_timeout")
 
     async def _typed(self, request: requests.Request, reply_type: type[T]) -> T:
         try:

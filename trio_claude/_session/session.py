@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from types import TracebackType
-from typing import NoReturn, Self
+from typing import Any, NamedTuple
 
 import trio
 
-from .._callbacks.caller import caller_of
-from .._extensions.undo import Undo
-from .._protocol.control.prompts import PromptInput, new_prompt
+from .._errors import OptionsError, SessionClosedError
+from .._options.options import Options
+from .._protocol.control.prompts import PromptInput
 from .._protocol.control.replies import ServerInfo
-from .._protocol.control.requests import INTERRUPT
+from .._protocol.control.requests import INTERRUPT, Request
 from .._protocol.messages.conversation import Message
 from .._protocol.messages.result import ResultMessage
-from .._protocol.state import End
-from .connection import Connection
+from .._protocol.state import CLOSED, End, Prompt, State
 from .controls import Controls
+from .ending import Ending
+from .routing.requests import Requests
 from .turns.active import ActiveTurn
-from .turns.queue import TurnQueue
+from .turns.prompter import Prompter
 from .turns.shared import History, SharedTurn
 from .turns.turn import Turn
+
+
+class About(NamedTuple):
+    """What does not change while a CLI runs."""
+
+    options: Options
+    pid: int
+    server_info: ServerInfo
+    own_servers: Sequence[str]
 
 
 class Session(Controls, trio.abc.AsyncResource):
@@ -31,17 +41,22 @@ class Session(Controls, trio.abc.AsyncResource):
     Any number of tasks may share it.
     """
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._state = connection.state
-        self._router = connection.router
-        self._ending = connection.ending
-        self._queue = TurnQueue()
+    def __init__(
+        self, about: About, state: State, ending: Ending, requests: Requests, prompter: Prompter
+    ) -> None:
+        self._about = about
+        self._options, self._own_servers = about.options, about.own_servers
+        self._state = state
+        self._ending = ending
+        self._requests = requests
+        self._prompter = prompter
+        self._unclaimed = prompter.unclaimed()
+        self._handed_over = False
 
     @property
     def pid(self) -> int:
         """The CLI's process id."""
-        return self._connection.child.pid or 0
+        return self._about.pid
 
     @property
     def session_id(self) -> str | None:
@@ -56,7 +71,7 @@ class Session(Controls, trio.abc.AsyncResource):
     @property
     def server_info(self) -> ServerInfo:
         """The CLI's version, commands, models and account."""
-        return self._connection.server_info
+        return self._about.server_info
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
@@ -73,9 +88,11 @@ class Session(Controls, trio.abc.AsyncResource):
         interrupted, or the block raises; what Bash changed is not. That takes at most 20 s, or
         raises `RewindError`. It needs `Options.enable_file_checkpointing`.
         """
-        self._refuse_deadlock("start a turn")
-        undo = Undo(self._connection) if rewind_on_failure else None
-        async with self._active(*new_prompt(prompt, expand=expand), undo) as active:
+        self._prompter.refuse_deadlock("start a turn")
+        if rewind_on_failure and not self._options.enable_file_checkpointing:
+            raise OptionsError("rewind_on_failure needs Options(enable_file_checkpointing=True).")
+        new = Prompt.new(prompt, expand=expand, rewind_on_failure=rewind_on_failure)
+        async with self._turn(new) as active:
             yield Turn(active)
 
     async def start_turn(
@@ -89,12 +106,12 @@ class Session(Controls, trio.abc.AsyncResource):
 
         @trio.lowlevel.enable_ki_protection
         async def run(task_status: trio.TaskStatus[SharedTurn]) -> None:
-            async with self._active(*new_prompt(prompt, expand=expand)) as active:
+            async with self._turn(Prompt.new(prompt, expand=expand)) as active:
                 history = History(active)
                 task_status.started(SharedTurn(history))
                 await history.record()
 
-        self._refuse_deadlock("start a turn")
+        self._prompter.refuse_deadlock("start a turn")
         turn: SharedTurn = await nursery.start(run, name="trio_claude shared turn")
         return turn
 
@@ -106,47 +123,13 @@ class Session(Controls, trio.abc.AsyncResource):
         The hook is asked again once this is entered. It must come before any prompt, and raises
         `RuntimeError` if nothing is deferred. Leaving early interrupts it, as with `turn`.
         """
-        self._refuse_deadlock("continue a turn")
-        async with self._active("", b"") as active:
+        self._prompter.refuse_deadlock("continue a turn")
+        async with self._turn(None) as active:
             yield Turn(active)
 
-    @asynccontextmanager
-    @trio.lowlevel.enable_ki_protection
-    async def _active(
-        self, prompt_id: str, line: bytes, undo: Undo | None = None
-    ) -> AsyncIterator[ActiveTurn]:
-        """A turn for that line, or with none, the one that the CLI is continuing."""
-        leave_queue = await self._queue.enter()
-        try:
-            if line:
-                self._router.pass_over_continued()
-                await self._router.wait_until_free()
-            await self._ending.check_open()
-            turn = (
-                self._router.open_turn(prompt_id, line) if line else self._router.take_continued()
-            )
-            if turn is None:
-                raise RuntimeError(
-                    "There is no deferred turn to continue. Open a session with resume set to the "
-                    "session_id of a result that has `deferred`, and call this before any prompt."
-                )
-            if line:
-                self._connection.actor.outbox.write(line)
-            # The next turn may not start while this one's edits may still be undone.
-            active = ActiveTurn(self._connection, turn, None if undo else leave_queue, len(line))
-            with self._router.watched_by(undo):
-                raised = None
-                try:
-                    yield active
-                except BaseException as error:
-                    raised = error
-                    raise
-                finally:
-                    await active.abandon()
-                    if undo:
-                        await undo.unless_answered(turn.prompt, raised)
-        finally:
-            leave_queue()
+    def _turn(self, prompt: Prompt | None) -> AbstractAsyncContextManager[ActiveTurn]:
+        self._check_not_handed_over()
+        return self._prompter.turn(prompt)
 
     async def ask(
         self, prompt: PromptInput, *, expand: bool = False, rewind_on_failure: bool = False
@@ -168,7 +151,7 @@ class Session(Controls, trio.abc.AsyncResource):
         Returns the id of the prompt, or of the last one, for `withdraw`.
         """
         if not isinstance(prompt, AsyncIterable):
-            return await self._write(prompt, expand=expand, quiet=False)
+            return await self._send(Prompt.new(prompt, expand=expand))
         prompt_id = None
         async for each in prompt:
             prompt_id = await self.send(each, expand=expand)
@@ -179,19 +162,12 @@ class Session(Controls, trio.abc.AsyncResource):
 
         It waits in the CLI's queue like a prompt, so an interrupt can drop it from there.
         """
-        await self._write(content, expand=False, quiet=True)
+        await self._send(Prompt.new(content, quiet=True))
 
-    async def _write(self, prompt: PromptInput, *, expand: bool, quiet: bool) -> str:
-        prompt_id, line = new_prompt(prompt, expand=expand, quiet=quiet)
-        await self._ending.check_open()
-        if not quiet:
-            self._router.pass_over_continued()
-        self._router.send(prompt_id, line, quiet=quiet)
-        outgoing = self._connection.actor.outbox.write(line)
-        await outgoing.settled.wait()
-        if not outgoing.written:
-            await self._ending.raise_error()
-        return prompt_id
+    async def _send(self, prompt: Prompt) -> str:
+        self._check_not_handed_over()
+        await self._prompter.send(prompt)
+        return prompt.id
 
     def messages(self) -> AsyncIterator[Message]:
         """Iterate over every message that belongs to no turn, until the session is closed.
@@ -199,9 +175,7 @@ class Session(Controls, trio.abc.AsyncResource):
         A crash is raised after the messages before it. A cancelled read loses nothing, and
         another call carries on where the last left off.
         """
-        self._router.duplex = True
-        self._router.pass_over_continued()
-        return _Unclaimed(self._connection)
+        return self._unclaimed.start()
 
     async def interrupt(self) -> None:
         """End the running turn and every prompt already written. Harmless when idle.
@@ -215,11 +189,10 @@ class Session(Controls, trio.abc.AsyncResource):
 
         Background Bash commands are not waited for. Cancelling this stops only the waiting.
         """
-        self._refuse_deadlock("wait until the agent is idle")
+        self._prompter.refuse_deadlock("wait until the agent is idle")
         await trio.lowlevel.checkpoint()
-        self._router.pass_over_continued()
-        await self._router.wait_idle()
-        await self._ending.check_open()
+        self._check_not_handed_over()
+        await self._prompter.wait_idle()
 
     async def aclose(self) -> None:
         """End the CLI and everything it started, and raise a crash that no call has reported.
@@ -242,51 +215,28 @@ class Session(Controls, trio.abc.AsyncResource):
 
     @trio.lowlevel.enable_ki_protection
     async def _close(self) -> None:
-        self._ending.begin(End.CLOSED)
-        if not self._connection.dispatcher.in_callback():  # which would wait for itself
+        if self._handed_over:
+            return
+        self._ending.stop(End.CLOSED)
+        if not self._prompter.in_callback():  # which would wait for itself
             with trio.CancelScope(shield=True):  # bounded by the keeper's ladder
                 await self._ending.finished.wait()
 
-    def _refuse_deadlock(self, action: str) -> None:
-        if self._connection.dispatcher.in_callback():
-            raise RuntimeError(
-                f"A callback cannot {action}: the CLI is waiting for the callback. "
-                "Use send(), or open another session."
-            )
-        if self._queue.holder is caller_of().identity:
-            raise RuntimeError(
-                f"This task cannot {action} while its own turn is unfinished. "
-                "Read that turn to its result or leave its block first; send() steers it."
-            )
+    async def _request(self, request: Request) -> dict[str, Any]:
+        self._check_not_handed_over()
+        limit = self._options.control_timeout
+        return await self._requests.ask(request, limit, "Options.control_timeout")
+
+    def _check_not_handed_over(self) -> None:
+        if self._handed_over:
+            raise SessionClosedError(CLOSED)
+
+    def _hand_over(self) -> Session:
+        state, self._state, self._handed_over = self._state, self._state.snapshot(), True
+        self._unclaimed.close()
+        return Session(self._about, state, self._ending, self._requests, self._prompter)
 
 
-def cut_off(session: Session, connection: Connection) -> None:
-    """Close this handle, but not the CLI behind it."""
-    Session.__init__(session, connection.closed_copy())
-    connection.router.start_afresh()
-
-
-class _Unclaimed:
-    def __init__(self, connection: Connection) -> None:
-        self._mailbox = connection.router.unclaimed
-        self._release = connection.release
-        self._state = connection.state
-        self._ending = connection.ending
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Message:
-        message = await self._mailbox.receive(self._at_end)
-        if type(message) is ResultMessage:
-            try:
-                await self._release(message)
-            except trio.Cancelled:
-                self._mailbox.put_back(message)
-                raise
-        return message
-
-    async def _at_end(self) -> NoReturn:
-        if self._state.failed:
-            await self._ending.raise_error()
-        raise StopAsyncIteration
+def hand_over(session: Session) -> Session:
+    """Close this `Session`, which must be at rest, and return a new one for the same CLI."""
+    return session._hand_over()  # noqa: SLF001 (its own module)

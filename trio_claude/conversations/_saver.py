@@ -1,4 +1,4 @@
-"""`Options.store`: an observer that saves the CLI's mirror of its transcript.
+"""`Options.store`: saves the CLI's mirror of its transcript.
 
 A turn's entries come before its result, so the result waits for one commit of all that has come.
 """
@@ -27,14 +27,14 @@ from .._protocol.decoding.lines import Frame
 from .._protocol.errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .._protocol.messages.conversation import UnknownMessage
 from .._protocol.messages.result import ResultMessage
-from .._protocol.state import End
-from .._session.seam.extension import Observer
+from .._session.seam.extension import Extension
 from ._files import ID, SAVED_OUTPUT, SIDE_FILE, TRANSCRIPT, Files, entry_line, laid_out
 from ._in_store import InStore
-from ._writer import Writer, call_store
+from ._writer import CALL_LIMIT, Writer, call_store
 
 _RETRY_FOR = 5.0
 _RETRY_DELAY = 0.25
+_LONGEST_WAIT = 3 * CALL_LIMIT
 _CLOSE_LIMIT = 1.0
 _PATH = re.compile(rf".*/({ID.pattern})(?:\.jsonl|/({SIDE_FILE.pattern}))", re.DOTALL)
 
@@ -46,12 +46,12 @@ class _Entries(msgspec.Struct, rename="camel"):
     entries: list[msgspec.Raw]
 
 
-class Saver(Observer):
-    def __init__(self, store: Store) -> None:
+class Saver(Extension):
+    def __init__(self, store: Store, options: Options) -> None:
         self._store = store
+        self._options = options
         self._writers: dict[str, Writer] = {}
-        self._resumed: tuple[str, Files] | None = None
-        self._current: str | None = None
+        self._left: list[Writer] = []  # conversations that the CLI has left, as by /clear
         self._outputs: dict[str, tuple[Writer, str]] = {}  # large ones to fetch, by path
         self._fetched: set[tuple[Writer, str]] = set()
         self._origin: str | None = None  # the conversation that was resumed, or forked
@@ -59,11 +59,20 @@ class Saver(Observer):
         self._unmirrored: list[ResultMessage] = []
         self._has_entries = False  # since the last result
         self._inherited: list[Record] = []  # a fork's subagents, which the CLI does not copy
-        self._closed = False
+        self._error: StoreError | None = None  # of the last attempt to save
+        self._given_up = False
         self._due = trio.Event()
-        self._saving = trio.Lock()
+        self._attempted = trio.lowlevel.ParkingLot()
+        self._saving = trio.CancelScope()
 
-    async def open(self, options: Options) -> None:
+    @asynccontextmanager
+    async def open(self, launch: Launch) -> AsyncIterator[Launch]:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_saving)
+            nursery.start_soon(self._close_when_reaped)
+            yield await self._prepare(self._options, launch)
+
+    async def _prepare(self, options: Options, launch: Launch) -> Launch:
         """Fail before anything is spent."""
         id = options.resume
         if options.continue_conversation:
@@ -79,10 +88,10 @@ class Saver(Observer):
                 raise OptionsError(f"With a store, resume must be a session_id, not {id!r}.")
             if not options.fork_session:
                 await call_store(self._writer(id).take_over)
-            self._resumed = id, await call_store(partial(InStore(self._store).files, id))
+            files = await call_store(partial(InStore(self._store).files, id))
+            self._origin, launch = id, _resuming(launch, id, files)
             if options.fork_session:
-                files = self._resumed[1].items()
-                self._inherited = [Record(*each) for each in files if "subagents/" in each[0]]
+                self._inherited = [Record(*f) for f in files.items() if "subagents/" in f[0]]
         else:
             await call_store(partial(self._store.list, None, 0))
         if options.session_id:
@@ -90,23 +99,9 @@ class Saver(Observer):
             await call_store(writer.take_over)
             if writer.lease and writer.lease.length:
                 raise OptionsError(f"The store already has the session_id {writer.id}. Use resume.")
+        return launch
 
-    def adapt(self, launch: Launch) -> Launch:
-        """The CLI resumes from a private copy, so that it needs nothing of HOME or of cwd."""
-        if self._resumed is None:
-            return launch
-        (id, files), self._resumed = self._resumed, None
-        folder = launch.private_dir
-        args = [arg for arg in launch.args if not arg.startswith(("--resume=", "--continue"))]
-        args.append(f"--resume={folder}/{id}.jsonl")
-        self._origin = id
-        if any(name.startswith("tool-results/") for name in files):
-            args.append(f"--add-dir={folder}/{id}/tool-results")
-        return dataclasses.replace(
-            launch, args=args, files=launch.files | laid_out(files, id, folder)
-        )
-
-    def saw(self, data: bytes, frames: list[Frame]) -> None:
+    def on_output(self, data: bytes, frames: list[Frame]) -> None:
         others = []
         for frame in frames:
             if type(frame) is UnknownMessage and frame.type == "transcript_mirror":
@@ -121,9 +116,11 @@ class Saver(Observer):
         try:
             mirrored = msgspec.json.decode(frame.raw, type=_Entries)
         except msgspec.DecodeError as error:
-            raise StoreError(f"Cannot save what this CLI mirrors ({error}). Upgrade.") from error
+            return self._give_up(
+                StoreError(f"Cannot save what this CLI mirrors ({error}). Upgrade.")
+            )
         if not (path := _PATH.fullmatch(mirrored.file_path)):
-            return
+            return None
         writer, name = self._writer(path[1]), path[2] or TRANSCRIPT
         while self._inherited:
             writer.add(self._inherited.pop())
@@ -148,7 +145,8 @@ class Saver(Observer):
                 self._due.set()
 
     def _on_result(self, result: ResultMessage) -> None:
-        self._current = result.session_id
+        if result.session_id:
+            self._left = [each for each in self._writers.values() if each.id != result.session_id]
         writer = self._writers.get(result.session_id or "")
         if result.num_turns and not result.is_error and not (writer and self._has_entries):
             self._unmirrored.append(result)
@@ -159,50 +157,66 @@ class Saver(Observer):
         self._due.set()
 
     def _writer(self, id: str) -> Writer:
-        return self._writers.setdefault(id, Writer(self._store, id))
+        return self._writers.get(id) or self._writers.setdefault(id, Writer(self._store, id))
 
-    def holds_back(self, result: ResultMessage) -> bool:
-        return any(result is each for each in (*self._unsaved, *self._unmirrored))
-
-    async def release(self, result: ResultMessage) -> None:
+    async def before_result(self, result: ResultMessage) -> StoreError | None:
         if any(result is each for each in self._unmirrored):
-            raise StoreError(
+            self._unmirrored = [each for each in self._unmirrored if each is not result]
+            return StoreError(
                 "The CLI mirrored nothing of this turn, so it is not saved. Check that it can "
                 "write to the projects folder in its config directory.",
                 result,
             )
-        deadline = trio.current_time() + _RETRY_FOR
-        while self.holds_back(result):
-            if self._closed:
-                raise StoreError("The session ended before the store took this turn.", result)
-            try:
-                await self._save(result)
-            except StoreError as error:
-                if isinstance(error, ConversationBusyError) or trio.current_time() > deadline:
-                    raise type(error)(f"The turn is not saved. {error}", result) from error
-                await trio.sleep(_RETRY_DELAY)
+        retry_until = trio.current_time() + _RETRY_FOR
+        with trio.move_on_after(_LONGEST_WAIT):
+            while self._is_unsaved(result) and not self._given_up:
+                await self._attempted.park()
+                if self._error and not self._given_up:
+                    if trio.current_time() > retry_until:
+                        break
+                    await trio.sleep(_RETRY_DELAY)
+                    self._due.set()
+        if not self._is_unsaved(result):
+            return None
+        cause = self._error or StoreError("The store had not taken it when the waiting ended.")
+        error = type(cause)(f"The turn is not saved. {cause}", result)
+        error.__cause__ = cause
+        return error
 
-    async def run(self) -> None:
-        """Save what nobody waits for, and keep the leases."""
-        while True:
-            with trio.move_on_after(self._store.lease_seconds / 4):
-                await self._due.wait()
-            self._due = trio.Event()
-            with suppress(StoreError):  # it is raised to whoever waits for a result
-                await self._save(self._unsaved[-1] if self._unsaved else None)
+    def _is_unsaved(self, result: ResultMessage) -> bool:
+        return any(result is each for each in self._unsaved)
 
-    async def _save(self, needed_by: ResultMessage | None) -> None:
-        async with self._saving:
-            if needed_by and not self.holds_back(needed_by):  # it was saved meanwhile
-                return
-            count = len(self._unsaved)
-            await self._fetch_outputs()
-            try:
-                await call_store(partial(_save_all, [*self._writers.values()], self._current))
-            except ConversationBusyError as error:
-                self.session.end(End.BROKEN, error)
-                raise
-            del self._unsaved[:count]
+    async def _keep_saving(self) -> None:
+        """The only task that saves, so an error is seen once. It keeps the leases too."""
+        with self._saving:
+            while True:
+                with trio.move_on_after(self._store.lease_seconds / 4):
+                    await self._due.wait()
+                self._due, count = trio.Event(), len(self._unsaved)
+                try:
+                    await self._fetch_outputs()
+                    await call_store(partial(_save_all, [*self._writers.values()], self._left))
+                except ConversationBusyError as error:
+                    self._give_up(error)
+                except StoreError as error:  # it goes to whoever waits for a result
+                    self._error = error
+                else:
+                    self._error = None
+                    del self._unsaved[:count]
+                self._attempted.unpark_all()
+
+    def _give_up(self, error: StoreError) -> None:
+        self._error, self._given_up = error, True
+        self._saving.cancel()
+        self._attempted.unpark_all()
+        self.session.end(error)
+
+    async def _close_when_reaped(self) -> None:
+        try:
+            await self.session.reaped.wait()
+        finally:
+            self._saving.cancel()
+            await self._close()
 
     async def _fetch_outputs(self) -> None:
         while self._outputs:
@@ -212,7 +226,7 @@ class Saver(Observer):
             if data is not None:
                 writer.add(Record(name, data))
 
-    async def close(self) -> None:
+    async def _close(self) -> None:
         writers = [*self._writers.values()]
         for writer in writers:
             writer.closed = True
@@ -233,15 +247,26 @@ class Saver(Observer):
             await call_store(save_and_let_go)
         if behind := [writer.id for writer in writers if writer.behind]:
             _log.warning("The store has not taken the end of %s.", " and ".join(behind))
-        else:
+        elif not self._given_up:
             self._unsaved.clear()
-        self._closed = True
+        self._given_up = True
+        self._attempted.unpark_all()
 
 
-def _save_all(writers: list[Writer], current: str | None) -> None:
+def _resuming(launch: Launch, id: str, files: Files) -> Launch:
+    """The CLI resumes from a private copy, so that it needs nothing of HOME or of cwd."""
+    folder = launch.private_dir
+    args = [arg for arg in launch.args if not arg.startswith(("--resume=", "--continue"))]
+    args.append(f"--resume={folder}/{id}.jsonl")
+    if any(name.startswith("tool-results/") for name in files):
+        args.append(f"--add-dir={folder}/{id}/tool-results")
+    return dataclasses.replace(launch, args=args, files=launch.files | laid_out(files, id, folder))
+
+
+def _save_all(writers: list[Writer], left: list[Writer]) -> None:
     for writer in writers:
         writer.save()
-        if current and writer.id != current and writer is not writers[-1]:  # left by /clear
+        if writer in left:
             writer.let_go()
 
 
@@ -257,13 +282,3 @@ def _cost_entry(id: str, result: ResultMessage) -> bytes:
         hasUnknownModelCost=False,
         **{f"total{name}": 0 for name in (*times, "LinesAdded", "LinesRemoved")},
     )
-
-
-@asynccontextmanager
-async def open_mirror(store: Store, options: Options) -> AsyncIterator[Observer]:
-    mirror = Saver(store)
-    try:
-        await mirror.open(options)
-        yield mirror
-    finally:
-        await mirror.close()

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from ..values.base import Value
+import msgspec
+
+from ..values.base import Value, present
 from ..values.encoding import to_json
 
 
@@ -47,10 +49,11 @@ def request_line(request_id: str, subtype: str, fields: Mapping[str, Any]) -> by
     return to_json(ControlRequest(request_id, {**fields, "subtype": subtype})) + b"\n"
 
 
-def answer_line(request_id: str, response: Mapping[str, Any]) -> bytes:
-    reply = {"subtype": "success", "request_id": request_id, "response": response}
-    return to_json({"type": "control_response", "response": reply}) + b"\n"
+def reply_line(reply: Reply) -> bytes:
+    # The CLI needs `subtype` even where it has its default, which a Value leaves out.
+    fields = present(msgspec.structs.asdict(reply))
+    return to_json({"type": "control_response", "response": fields}) + b"\n"
 
 
-def refusal_line(request_id: str, error: str) -> bytes:
-    return to_json(ControlResponse(Reply(request_id, "error", error=error))) + b"\n"
+def refusal(request_id: str, error: str) -> Reply:
+    return Reply(request_id, "error", error=error)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -12,18 +11,16 @@ from ..values.encoding import to_json
 PromptInput: TypeAlias = str | Sequence[str | TextBlock | ImageBlock | DocumentBlock]
 
 
-def new_prompt(prompt: PromptInput, *, expand: bool, quiet: bool = False) -> tuple[str, bytes]:
-    """Return a fresh id, and the line. A `quiet` one starts no turn."""
-    prompt_id = str(uuid.uuid4())
+def prompt_line(prompt_id: str, content: PromptInput, *, expand: bool, quiet: bool) -> bytes:
     frame = {
         "type": "user",
         "uuid": prompt_id,
-        "message": {"role": "user", "content": check_prompt(prompt)},
+        "message": {"role": "user", "content": content},
         # Without this, "@path" in a prompt reads that file with no permission check.
         **({} if expand else {"client_composed": True}),
         **({"shouldQuery": False} if quiet else {}),
     }
-    return prompt_id, to_json(frame) + b"\n"
+    return to_json(frame) + b"\n"
 
 
 def check_prompt(prompt: PromptInput) -> PromptInput:

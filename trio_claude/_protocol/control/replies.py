@@ -126,9 +126,9 @@ class ModelAbilities(CamelValue, frozen=True):
 
 
 class Setup(Value, frozen=True):
-    """What the handshake says that only the library acts on. A stand-in CLI says none of it."""
+    """What the handshake says that only the library acts on."""
 
     current_permission_mode: str | None = None
     hook_on_failure_supported: bool = False
-    agents: list[CommandInfo] = []
+    agents: list[CommandInfo] | None = None
     models: list[ModelAbilities] = []

@@ -20,6 +20,7 @@ MCP_STATUS = Request("mcp_status")
 CONTEXT_USAGE = Request("get_context_usage")
 USAGE = Request("get_usage", {"skip_behaviors": True})
 SETTINGS = Request("get_settings")
+CLAIM, AWAIT_CLAIM = "claim_session", "await-claim"
 
 
 def initialize(
@@ -92,17 +93,6 @@ def rename(title: str) -> Request:
 
 
 def claim(cwd: str, permission_mode: str, directories: Sequence[str]) -> Request:
-    """Give its folder to a CLI that was started with `--await-claim`."""
+    """Give its folder to a CLI that was started with the flag `AWAIT_CLAIM`."""
     fields = {"cwd": cwd, "permission_mode": permission_mode, "additional_directories": directories}
-    return Request("claim_session", fields)
-
-
-def changes_nothing(request: Request) -> bool:
-    """Whether it leaves no setting behind for the CLI's next conversation."""
-    match request:
-        case Request(
-            "apply_flag_settings", {"settings": {"env": {"TRACEPARENT": _, **others}, **more}}
-        ):
-            return not (others or more)
-    harmless = "initialize interrupt claim_session mcp_status rewind_files cancel_async_message"
-    return request.subtype.startswith("get_") or request.subtype in harmless.split()
+    return Request(CLAIM, fields)

@@ -16,6 +16,7 @@ from ..._callbacks.caller import is_running
 from ..._protocol.errors import BufferLimitError
 from ..._protocol.messages.conversation import Message
 from ..._protocol.messages.envelope import size_of
+from ..._protocol.state import Prompt
 
 # A trip through the scheduler costs several times more than decoding a message, so a reader
 # with a backlog makes one per slice. Only such a trip lets trio notice a deadline.
@@ -115,11 +116,24 @@ class Mailbox(Pacer):
         self.reader = task
 
 
+class UnclaimedMailbox(Mailbox):
+    # Whether the application uses `send` or `messages`, and so would miss a dropped message.
+    in_use = False
+
+
 class TurnMailbox(Mailbox):
-    """One task may hand the reading over to another, but two may not share it."""
+    """A turn's messages. Its result is kept on its prompt instead.
+
+    One task may hand the reading over to another, but two may not share it.
+    """
 
     _former: frozenset[Task] = frozenset()  # live tasks from which another has taken over
     at_end: Callable[[], Awaitable[Message]]
+
+    def __init__(self, prompt: Prompt, limit: int, on_room: Callable[[], None]) -> None:
+        super().__init__(limit, on_room)
+        self.prompt = prompt
+        self.ended = trio.Event()
 
     def __aiter__(self) -> Self:
         if current_task() is not self.reader:

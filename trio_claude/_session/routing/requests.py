@@ -1,17 +1,17 @@
-"""Our control requests, matched to their replies by correlation id."""
+"""All that is written to the CLI. Our control requests are matched to replies by their id."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import trio
 
 from ..._errors import ControlError
-from ..._process.actor import Actor
-from ..._protocol.control.frames import Reply, request_line
-from ..._protocol.control.requests import INTERRUPT, Request, apply_settings, changes_nothing
+from ..._process.outbox import Outbox
+from ..._protocol.control.frames import Reply, reply_line, request_line
+from ..._protocol.control.requests import INTERRUPT, Request, apply_settings
 from ..._protocol.state import State
 from ..._waiting import set_within
 from ..ending import Ending
@@ -24,44 +24,60 @@ class _Pending:
 
 
 class Requests:
-    def __init__(self, actor: Actor, state: State, ending: Ending) -> None:
-        self._actor = actor
+    def __init__(
+        self,
+        outbox: Outbox,
+        wake_pump: Callable[[], None],
+        on_input: Callable[[Request | Reply], None],
+        state: State,
+        ending: Ending,
+    ) -> None:
+        self.write_prompt = outbox.write
+        self._outbox = outbox
+        self._wake_pump = wake_pump
+        self._on_input = on_input
         self._state = state
         self._ending = ending
         self._pending: dict[str, _Pending] = {}
-        self.changed_settings = False
-        self._env: Mapping[str, Any] = {}
+        # Each `env` that the CLI is sent replaces the one before, so each must hold both of these.
+        self._programs_env: Mapping[str, Any] = {}
+        self._added_env: dict[str, str] = {}
         self._ids = map("req-{}".format, itertools.count(1))
 
     @property
     def reply_due(self) -> bool:
         return bool(self._pending)
 
+    def answer(self, reply: Reply) -> None:
+        """Answer one of the CLI's requests."""
+        self._on_input(reply)
+        self._outbox.write(reply_line(reply))
+
     def tell(self, request: Request) -> str:
         """Write a request without waiting for its reply, and return its id."""
+        self._on_input(request)
+        match request:
+            case Request("apply_flag_settings", {"settings": {"env": Mapping() as env} as all}):
+                self._programs_env = env
+                request = apply_settings({**all, "env": {**self._added_env, **env}})
+            case Request(INTERRUPT.subtype):
+                self._state.expect_interrupt()
+        return self._write(request)
+
+    def add_env(self, variables: Mapping[str, str]) -> None:
+        self._added_env.update(variables)
+        self._write(apply_settings({"env": {**self._programs_env, **self._added_env}}))
+
+    def _write(self, request: Request) -> str:
         request_id = next(self._ids)
-        self.changed_settings = self.changed_settings or not changes_nothing(request)
-        request = self._keeping_env(request)
-        self._actor.outbox.write(request_line(request_id, *request))
-        if request.subtype == INTERRUPT.subtype:
-            self._state.expect_interrupt()
+        self._outbox.write(request_line(request_id, *request))
         return request_id
 
-    def _keeping_env(self, request: Request) -> Request:
-        """Each `env` replaces the one before, and both the program and tracing set it."""
-        match request:
-            case Request(
-                "apply_flag_settings", {"settings": {"env": Mapping() as env} as settings}
-            ):
-                self._env = {**self._env, **env} if env.keys() == {"TRACEPARENT"} else env
-                return apply_settings({**settings, "env": self._env})
-        return request
-
-    async def ask(self, request: Request, limit: float, limit_name: str) -> dict[str, Any]:
+    async def ask(self, request: Request, limit: float, limit_name: str = "") -> dict[str, Any]:
         await self._ending.check_open()
         request_id = self.tell(request)
         self._pending[request_id] = pending = _Pending()
-        self._actor.wake()
+        self._wake_pump()
         try:
             await set_within(pending.settled, limit)
         finally:

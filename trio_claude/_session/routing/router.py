@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import trio
 
@@ -17,47 +16,42 @@ from ..._protocol.messages.conversation import Message
 from ..._protocol.messages.result import ResultMessage
 from ..._protocol.messages.system import InitMessage
 from ..._protocol.state import Continued, Decision, Deliver, Ended, Prompt, State
-from ..seam.extension import Observer
-from .mailbox import Mailbox, TurnMailbox
+from ..seam.runner import ExtensionRunner
+from .idle import IdleTimer
+from .mailbox import TurnMailbox, UnclaimedMailbox
 from .requests import Requests
 
 # How long `wait_idle` lets a full `messages()` that has no reader hold the stream up.
 _READER_GRACE = 5.0
 
 
-class OpenTurn:
-    """Where a turn's messages go. Its result is kept on its prompt, not in the mailbox."""
-
-    def __init__(self, prompt: Prompt, mailbox: TurnMailbox) -> None:
-        self.prompt = prompt
-        self.mailbox = mailbox
-        self.ended = trio.Event()
-
-
 class Router:
+    """`check_init` may raise a `ClaudeError`, which ends the session and loses no frame."""
+
     def __init__(
         self,
         state: State,
         requests: Requests,
         dispatcher: Dispatcher,
-        observers: Sequence[Observer],
+        extensions: ExtensionRunner,
+        idle: IdleTimer,
+        check_init: Callable[[InitMessage], None],
         limit: int,
         wake_pump: Callable[[], None],
     ) -> None:
-        self.unclaimed = Mailbox(limit, wake_pump)
-        # Whether the application uses `send` or `messages`, and so would miss a dropped message.
-        self.duplex = False
+        self.unclaimed = UnclaimedMailbox(limit, wake_pump)
+        # A turn that the CLI is continuing. Its callbacks wait until the program has taken it.
+        self.continued: TurnMailbox | None = None
+        self._waiting_calls: dict[str, ControlRequest] = {}
         self._state = state
         self._requests = requests
         self._dispatcher = dispatcher
-        self._observers = observers
-        self._see = [each.saw for each in observers if type(each).saw is not Observer.saw]
+        self._extensions = extensions
+        self._idle = idle
+        self._check_init = check_init
         self._limit = limit
         self._wake_pump = wake_pump
-        self._turn: OpenTurn | None = None
-        # A continued turn that the program has yet to take, and the callbacks that wait for that.
-        self._continued: OpenTurn | None = None
-        self._waiting_calls: dict[str, ControlRequest] = {}
+        self._turn: TurnMailbox | None = None
         self._changed = trio.lowlevel.ParkingLot()
         self._undelivered = 0  # bytes of an unfinished line
         self._impatient = 0  # waiters whom an unread `messages()` may not hold up
@@ -65,55 +59,34 @@ class Router:
         self._contexts: dict[Prompt | None, contextvars.Context] = {}
         self._last_context = contextvars.copy_context()
 
-    # What the session does
+    # What the prompter does
 
-    def open_turn(self, prompt_id: str, line: bytes) -> OpenTurn:
-        self._admit()
-        prompt = self._note_sent(self._state.open_turn(prompt_id), line)
-        self._turn = OpenTurn(prompt, TurnMailbox(self._limit, self._wake_pump))
+    def open_turn(self, prompt: Prompt) -> TurnMailbox:
+        self._state.open_turn(prompt)
+        self._contexts[prompt] = contextvars.copy_context()
+        self._turn = TurnMailbox(prompt, self._limit, self._wake_pump)
         self._wake_pump()
         return self._turn
 
-    def send(self, prompt_id: str, line: bytes, *, quiet: bool) -> None:
-        self._admit()
-        self.duplex = self.duplex or not quiet
-        self._note_sent(self._state.send(prompt_id, quiet=quiet), line)
+    def send(self, prompt: Prompt) -> None:
+        self._state.send(prompt)
+        self._contexts[prompt] = contextvars.copy_context()
+        self.unclaimed.in_use |= not prompt.quiet
 
-    @contextmanager
-    def watched_by(self, observer: Observer | None) -> Iterator[None]:
-        before, self._see = self._see, [*self._see, *([observer.saw] if observer else ())]
-        try:
-            yield
-        finally:
-            if observer:
-                self._see = before
-
-    def _admit(self) -> None:
-        for observer in self._observers:
-            observer.admit()
-
-    def take_continued(self) -> OpenTurn | None:
-        turn, self._continued = self._continued, None
-        if turn and not turn.ended.is_set():
-            self._note_sent(turn.prompt, b"")
+    def take_continued(self, turn: TurnMailbox) -> None:
+        self.continued = None
+        if not turn.ended.is_set():
+            self._contexts[turn.prompt] = contextvars.copy_context()
         while self._waiting_calls:
             self._start_callback(self._waiting_calls.pop(next(iter(self._waiting_calls))))
-        return turn
 
-    def pass_over_continued(self) -> None:
-        """The program is doing something else, so that turn's messages are unclaimed."""
-        if turn := self.take_continued():
-            if self._turn is turn:
-                self._turn = None
-                self._state.disown_turn()
-            if held := [*turn.mailbox.take_all(), *filter(None, [turn.prompt.result])]:
-                self._leave_unclaimed(held)
-
-    def _note_sent(self, prompt: Prompt, line: bytes) -> Prompt:
-        for observer in self._observers:
-            observer.prompt_sent(prompt, line)
-        self._contexts[prompt] = contextvars.copy_context()
-        return prompt
+    def disown(self, turn: TurnMailbox) -> None:
+        """Nobody will read this turn, so its messages are unclaimed."""
+        if self._turn is turn:
+            self._turn = None
+            self._state.disown_turn()
+        if held := [*turn.take_all(), *filter(None, [turn.prompt.result])]:
+            self._leave_unclaimed(held)
 
     async def wait_until_free(self) -> None:
         """Wait until no prompt of ours is open."""
@@ -142,10 +115,10 @@ class Router:
         finally:
             self._impatient -= 1
 
-    def start_afresh(self) -> None:
-        """Those who were reading `messages()` get nothing of the session's next user."""
+    def renew_unclaimed(self) -> None:
+        """Those who were reading `messages()` get nothing that comes from now on."""
         self.unclaimed.close()
-        self.unclaimed, self.duplex = Mailbox(self._limit, self._wake_pump), False
+        self.unclaimed = UnclaimedMailbox(self._limit, self._wake_pump)
 
     def close(self) -> None:
         self._waiting_calls.clear()
@@ -161,22 +134,22 @@ class Router:
 
     def is_full(self) -> bool:
         if self._turn:
-            return self._turn.mailbox.room <= 0
-        return self.duplex and not self._impatient and self.unclaimed.room <= 0
+            return self._turn.room <= 0
+        return self.unclaimed.in_use and not self._impatient and self.unclaimed.room <= 0
 
     def accept(self, data: bytes, frames: list[Frame]) -> None:
         size, count = self._undelivered + len(data), len(frames)
         self._undelivered = 0 if frames else size
-        try:
-            for see in self._see:
-                see(data, frames)
-        finally:
-            if frames:
-                size *= len(frames) == count  # else it is worked out from those that are left
-                if self._turn and self._state.only_continue_turn(frames):
-                    self._turn.mailbox.put(frames, size)  # type: ignore[arg-type]
-                else:
-                    self._carry_out(self._state.receive(frames))
+        self._extensions.on_output(data, frames)
+        if not frames:
+            return
+        if self._idle.seconds:
+            self._idle.hear(frames)
+        if self._turn and self._state.only_continue_turn(frames):
+            # If an extension has taken some out, the size is worked out from those that are left.
+            self._turn.put(frames, size if len(frames) == count else 0)  # type: ignore[arg-type]
+        else:
+            self._carry_out(self._state.receive(frames))
 
     def _carry_out(self, decisions: list[Decision]) -> None:
         inits = []
@@ -184,23 +157,21 @@ class Router:
             match decision:
                 case Deliver(True, messages):
                     assert self._turn is not None
-                    self._turn.mailbox.put(messages)
+                    self._turn.put(messages)
                 case Deliver(_, messages):
                     self._leave_unclaimed(messages)
                 case InitMessage():
                     inits.append(decision)
                 case ResultMessage():
-                    for observer in self._observers:
-                        observer.result_came(decision)
+                    self._extensions.hold_result(decision)
                 case Ended(prompt):
                     self._end(prompt)
                 case ControlResponse(reply):
                     self._requests.settle(reply)
                 case Continued(prompt):
-                    mailbox = TurnMailbox(self._limit, self._wake_pump)
-                    self._turn = self._continued = OpenTurn(prompt, mailbox)
+                    self._turn = self.continued = TurnMailbox(prompt, self._limit, self._wake_pump)
                 case ControlRequest(request_id, {"subtype": "hook_callback" | "can_use_tool"}) if (
-                    self._continued
+                    self.continued
                 ):
                     self._waiting_calls[request_id] = decision
                 case ControlRequest():
@@ -210,29 +181,26 @@ class Router:
                     self._dispatcher.withdraw(request_id)
         if not self._state.busy:
             self._changed.unpark_all()
-        for init in inits:  # last, since an observer may raise
-            for observer in self._observers:
-                observer.turn_began(init)
+        for init in inits:  # last, since it may raise
+            self._check_init(init)
 
     def _start_callback(self, request: ControlRequest) -> None:
         context = self._contexts.get(self._state.current, self._last_context).copy()
-        for observer in self._observers:
-            context.run(observer.callback_starts, request)
-        context.run(self._dispatcher.start, request)
+        context.run(self._extensions.on_callback, request)
+        if self._state.end is None:
+            context.run(self._dispatcher.start, request)
 
     def _end(self, prompt: Prompt) -> None:
         if self._turn and self._turn.prompt is prompt:
-            self._turn.mailbox.close()
+            self._turn.close()
             self._turn.ended.set()
             self._turn = None
-        if prompt in self._contexts:  # as every prompt is, but a continued turn that nobody took
-            self._last_context = self._contexts.pop(prompt)
-            for observer in self._observers:
-                observer.prompt_ended(prompt)
+        self._last_context = self._contexts.pop(prompt, self._last_context)
+        self._extensions.on_turn_end(prompt)
 
     def _leave_unclaimed(self, messages: list[Message]) -> None:
         mailbox = self.unclaimed
-        if not self.duplex:
+        if not mailbox.in_use:
             while mailbox.room <= 0:
                 mailbox.drop_oldest()
         elif mailbox.room <= 0 and (self._turn or self._impatient):

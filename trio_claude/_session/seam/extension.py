@@ -1,67 +1,77 @@
-"""The seam for whatever watches a session: the core calls observers, and knows none of them."""
+"""`Extension`: something that runs beside a session. The core calls it, and knows none."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import trio
 
 from ..._errors import ClaudeError
 from ..._process.launch import Launch
-from ..._protocol.control.frames import ControlRequest
+from ..._protocol.control.frames import ControlRequest, Reply
 from ..._protocol.control.requests import Request
 from ..._protocol.decoding.lines import Frame
 from ..._protocol.messages.result import ResultMessage
-from ..._protocol.messages.system import InitMessage
-from ..._protocol.state import End, Prompt
+from ..._protocol.state import Prompt
 
 
-class Handle(NamedTuple):
-    """What an observer may do to its session."""
+class SessionHandle(NamedTuple):
+    """All that an extension may do to its session. While it opens, there is no CLI yet."""
 
+    request: Callable[[Request], Awaitable[dict[str, Any]]]
+    command: Callable[[str], Awaitable[ResultMessage]]  # a /command that the program does not see
+    set_env: Callable[[Mapping[str, str]], None]  # beside the program's own, from the next prompt
     read_file: Callable[[str], Awaitable[bytes | None]]  # where the CLI runs
-    tell: Callable[[Request], object]
-    end: Callable[[End, ClaudeError], None]
+    is_at_rest: Callable[[], bool]  # open, with no prompt, callback or process of the agent's
+    end: Callable[[ClaudeError], None]  # the program's calls then raise that error
+    stopping: trio.Event
+    reaped: trio.Event  # the CLI is gone, and all its output has been seen
+    finished: trio.Event  # every extension has been left
 
 
-class Observer:
-    """Sees a session's frames and the edges of its prompts. Each method does nothing by default.
+class Extension:
+    """Each method does nothing by default.
 
-    A `ClaudeError` from `saw` or `turn_began` ends the session, and loses no frame.
+    One that raises ends the session, as a callback does, and so does one that hangs. To refuse
+    something and let the session go on, return the error.
     """
 
-    session: Handle  # from the handshake on
+    session: SessionHandle  # from before `open`
 
-    def adapt(self, launch: Launch) -> Launch:
-        """Change what is about to be started."""
-        return launch
+    def open(self, launch: Launch) -> AbstractAsyncContextManager[Launch]:
+        """Entered before the CLI starts, and left once it is reaped. Yields what to launch.
 
-    async def run(self) -> None:
-        """A task of the session, from after the handshake until it ends."""
+        It runs in a task of its own, so it may hold a nursery. An error on entering is the
+        error of opening the session.
+        """
+        return nullcontext(launch)
 
-    def saw(self, data: bytes, frames: list[Frame]) -> None:
+    # Seeing. These must not block.
+
+    def on_output(self, data: bytes, frames: list[Frame]) -> None:
         """`data` was read from the CLI, and completed `frames`. Take out any that are yours."""
 
-    def admit(self) -> None:
-        """Raise a `ClaudeError` to keep the next prompt from being sent."""
+    def on_input(self, sent: Request | Reply) -> None:
+        """A control request is on its way to the CLI, or the answer to one of the CLI's."""
 
-    def prompt_sent(self, prompt: Prompt, line: bytes) -> None:
-        """Called in the task that sends it, before `line` is written."""
+    def on_callback(self, request: ControlRequest) -> None:
+        """Called in the context that the callback is about to run in."""
 
-    def callback_starts(self, request: ControlRequest) -> None:
-        """Called in the context that the callback will run in."""
+    def on_turn_end(self, prompt: Prompt) -> None:
+        """Called once for each prompt, even one that was refused or that the CLI began itself."""
 
-    def turn_began(self, init: InitMessage) -> None:
-        """The CLI has begun a turn, for a prompt of ours or of its own."""
+    # Holding
 
-    def result_came(self, result: ResultMessage) -> None:
-        """Called for each result from the CLI, prompted or not, before its prompts end."""
+    async def before_turn(self, prompt: Prompt) -> ClaudeError | None:
+        """Awaited in the sender's task, however the prompt was given, before the CLI gets it."""
+        return None
 
-    def prompt_ended(self, prompt: Prompt) -> None:
-        """Called exactly once for each prompt that was sent."""
+    async def before_result(self, result: ResultMessage) -> ClaudeError | None:
+        """Awaited for each result, read or not. The program gets it only afterwards."""
+        return None
 
-    def holds_back(self, result: ResultMessage) -> bool:
-        """Whether `release` must be awaited before the program is given this result."""
-        return False
-
-    async def release(self, result: ResultMessage) -> None:
-        """A `ClaudeError` from here takes the result's place."""
+    async def after_block(self, prompt: Prompt, raised: BaseException | None) -> ClaudeError | None:
+        """Awaited, shielded, as the program leaves a turn's block. The session may be over."""
+        return None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from os.path import normpath, realpath
+from typing import Any, TypeAlias
 
 from ..._errors import ControlError, OptionsError
 from ..._options.conflicts import has_history
@@ -14,42 +15,42 @@ from ..._protocol.control import requests
 from ..._protocol.control.replies import SettingsReport, Setup
 from ..._protocol.messages.system import InitMessage
 from ..._protocol.values.salvage import salvage
-from ..connection import Connection
-from ..seam.extension import Observer
+
+Ask: TypeAlias = Callable[[requests.Request], Awaitable[dict[str, Any]]]
 
 
-async def check_setup(connection: Connection, setup: Setup) -> None:
-    """Check what the handshake shows, and leave an observer for what only a turn does."""
-    options, file = connection.options, connection.launch.settings_file
-    is_real = setup.current_permission_mode is not None
-    connection.observers.append(_TurnCheck(options if is_real else None))
-    if is_real and setup.current_permission_mode != options.permission_mode:
+async def check_setup(
+    options: Options, file: str | None, setup: Setup, hook_events: Collection[str], ask: Ask
+) -> None:
+    """Check what the handshake shows, and ask about the rest. `file` holds the settings."""
+    if setup.current_permission_mode not in (None, options.permission_mode):
         raise OptionsError(
             f"permission_mode is '{options.permission_mode}', but the CLI would run as "
             f"'{setup.current_permission_mode}': the model or a setting rules that mode out."
         )
-    if is_real and options.agent and options.agent not in (known := [a.name for a in setup.agents]):
+    known = [agent.name for agent in setup.agents or ()]
+    if options.agent and setup.agents is not None and options.agent not in known:
         raise OptionsError(f"agent is {options.agent!r}, but the CLI has only {', '.join(known)}.")
-    if is_real and options.title and has_history(options):  # which ignores the handshake's
-        await _ask(connection, requests.rename(options.title))
+    renames = options.title and has_history(options)  # which ignores the handshake's title
     asks = options.env or options.effort or options.thinking or options.max_thinking_tokens
-    if file or (is_real and asks):
-        for problem in _problems(options, file, setup, await _settings_report(connection)):
+    # A CLI that lacks this flag lacks that event too, so the guards would not be asked.
+    unguarded = "PreSkillShellCommand" in hook_events and not setup.hook_on_failure_supported
+    if setup == Setup() and (renames or asks or unguarded):
+        # A script that answers the handshake alone would hang, or take a request for its prompt.
+        log.warning("Could not check the options: the CLI's handshake says nothing of its set-up.")
+        renames = asks = unguarded = False
+    if renames:
+        await ask(requests.rename(str(options.title)))
+    if file or asks:
+        for problem in _problems(options, file, setup, await _settings_report(ask)):
             raise OptionsError(problem)
-    events = {each.event for each in connection.dispatcher.guards.registrations}
-    if is_real and "PreSkillShellCommand" in events and not setup.hook_on_failure_supported:
-        # A CLI so old does not have that event either, so the guards would not be asked.
-        await _ask(connection, requests.apply_settings({"disableSkillShellExecution": True}))
+    if unguarded:
+        await ask(requests.apply_settings({"disableSkillShellExecution": True}))
 
 
-async def _ask(connection: Connection, request: requests.Request) -> dict[str, object]:
-    limit = connection.options.startup_timeout
-    return await connection.requests.ask(request, limit, "Options.startup_timeout")
-
-
-async def _settings_report(connection: Connection) -> SettingsReport:
+async def _settings_report(ask: Ask) -> SettingsReport:
     try:
-        report: SettingsReport = salvage(await _ask(connection, requests.SETTINGS), SettingsReport)
+        report: SettingsReport = salvage(await ask(requests.SETTINGS), SettingsReport)
     except ControlError as error:  # a later CLI must still start
         log.warning("Could not check that the CLI accepted the options: %s", error)
         return SettingsReport()
@@ -90,12 +91,14 @@ def _same(reported: str, given: str, options: Options) -> bool:
     return realpath(reported) == realpath(given)
 
 
-class _TurnCheck(Observer):
-    def __init__(self, unchecked: Options | None) -> None:
-        self._unchecked = unchecked
+class TurnCheck:
+    """For what only the start of a turn shows."""
+
+    def __init__(self, options: Options) -> None:
+        self._unchecked: Options | None = options
         self._failed_servers: set[str] = set()
 
-    def turn_began(self, init: InitMessage) -> None:
+    def check(self, init: InitMessage) -> None:
         # The CLI carries on without them, and a caller of `ask` never sees this message.
         failed = {server.name for server in init.mcp_servers if server.status == "failed"}
         for name in sorted(failed - self._failed_servers):
@@ -108,12 +111,14 @@ class _TurnCheck(Observer):
 
 
 def _turn_problems(options: Options, init: InitMessage) -> Iterator[str]:
-    if options.output_type is not None and "StructuredOutput" not in init.tools:
+    """An option is held against the list that would show it, if the CLI gives that list."""
+    is_typed = options.output_type is not None
+    if is_typed and "StructuredOutput" not in init.tools and "tools" in init.data:
         yield (
             "The CLI dropped output_type: its schema is invalid, has a keyword newer than JSON "
             "Schema draft 7, or StructuredOutput is disallowed. Simplify the schema."
         )
-    if options.plugins:
+    if options.plugins and init.data.keys() & {"plugins", "plugin_errors"}:
         for error in init.data.get("plugin_errors", ()):
             if "inline" in str(error.get("plugin")):
                 yield f"The CLI could not load one of Options.plugins: {error.get('message')}"
@@ -121,9 +126,10 @@ def _turn_problems(options: Options, init: InitMessage) -> Iterator[str]:
         if len(loaded) < len(set(options.plugins)):
             names = [plugin.get("name") for plugin in loaded]
             yield f"One of Options.plugins holds no plugin: the CLI loaded only {names}."
-    if options.skills != "all":
+    skills = () if options.skills == "all" else options.skills
+    if skills and init.data.keys() & {"skills", "slash_commands"}:
         known = {part for name in (*init.skills, *init.slash_commands) for part in _spellings(name)}
-        for name in (name for name in options.skills or () if name not in known):
+        for name in (name for name in skills if name not in known):
             yield f"Options.skills names {name!r}, which is not among the CLI's: {init.skills}."
 
 

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import msgspec
 import trio
 
-from ..._protocol.control.frames import answer_line, refusal_line
+from ..._protocol.control.frames import Reply, refusal, reply_line
 from ..._protocol.values.encoding import to_json
 from .._api import Json
 from .._script import Delay, Step
@@ -207,10 +207,8 @@ class Engine:
         match request["subtype"]:
             case "initialize":
                 self.tools.handshake = request
-                models = [{"value": MODEL}]
-                return faults.ControlReply(
-                    {"claude_code_version": self._scenario.version, "models": models}
-                )
+                about = {"models": [{"value": MODEL}], "hook_on_failure_supported": True}
+                return faults.ControlReply({"claude_code_version": self._scenario.version, **about})
             case "interrupt":
                 while self.queued and request.get("cancel_queued"):
                     self.lifecycle(self.queued.popleft(), "cancelled")
@@ -222,7 +220,7 @@ class Engine:
                 return faults.ControlReply({"session": {"total_cost_usd": cost}})
             case "rewind_files":
                 return self.tools.rewind(request["user_message_id"], bool(request.get("dry_run")))
-            case "set_model" | "set_permission_mode" | "get_settings":
+            case "set_model" | "set_permission_mode" | "get_settings" | "rename_session":
                 return faults.ControlReply({})
             case other:
                 return faults.ControlReply(error=f"Unsupported control request subtype: {other}")
@@ -244,7 +242,6 @@ class Engine:
         self._answer(request_id, reply)
 
     def _answer(self, request_id: str, reply: faults.ControlReply) -> None:
-        if reply.error is None:
-            self.wire.write(answer_line(request_id, reply.response or {}) * reply.times)
-        else:
-            self.wire.write(refusal_line(request_id, reply.error) * reply.times)
+        answer = Reply(request_id, response=dict(reply.response or {}))
+        line = reply_line(answer if reply.error is None else refusal(request_id, reply.error))
+        self.wire.write(line * reply.times)

@@ -1,0 +1,182 @@
+"""The one way from a prompt to the CLI, so that no way of starting a turn skips a step."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import trio
+
+from ..._callbacks.caller import caller_of
+from ..._callbacks.dispatcher import Dispatcher
+from ..._options.options import Options
+from ..._protocol.messages.result import ResultMessage
+from ..._protocol.state import Prompt, State
+from ..ending import Ending
+from ..routing.idle import IdleTimer
+from ..routing.mailbox import TurnMailbox
+from ..routing.requests import Requests
+from ..routing.router import Router
+from ..seam.runner import ExtensionRunner
+from .active import ActiveTurn
+from .unclaimed import Unclaimed
+
+
+class Prompter:
+    def __init__(
+        self,
+        options: Options,
+        state: State,
+        ending: Ending,
+        requests: Requests,
+        dispatcher: Dispatcher,
+        extensions: ExtensionRunner,
+        idle: IdleTimer,
+        router: Router,
+    ) -> None:
+        self.in_callback = dispatcher.in_callback
+        self._options = options
+        self._state = state
+        self._ending = ending
+        self._requests = requests
+        self._dispatcher = dispatcher
+        self._extensions = extensions
+        self._idle = idle
+        self._router = router
+        # Turns run one at a time, in order. Not a Lock: whichever task reads a result frees it.
+        self._vacancy = trio.Semaphore(1)
+        self._holder: object = None
+        self._continuing = trio.Lock()
+
+    @property
+    def busy(self) -> bool:
+        return self._state.busy or not self._vacancy.value
+
+    def refuse_deadlock(self, action: str) -> None:
+        if self.in_callback():
+            raise RuntimeError(
+                f"A callback cannot {action}: the CLI is waiting for the callback. "
+                "Use send(), or open another session."
+            )
+        if self._holder is caller_of().identity:
+            raise RuntimeError(
+                f"This task cannot {action} while its own turn is unfinished. "
+                "Read that turn to its result or leave its block first; send() steers it."
+            )
+
+    @asynccontextmanager
+    @trio.lowlevel.enable_ki_protection
+    async def turn(self, prompt: Prompt | None) -> AsyncIterator[ActiveTurn]:
+        """A turn for that prompt, or with none, the one that the CLI is continuing."""
+        line = prompt.line() if prompt else b""
+        free = await self._wait_in_line()
+        try:
+            mailbox = await (self._open_turn(prompt, line) if prompt else self._take_continued())
+            if mailbox is None:
+                raise RuntimeError(
+                    "There is no deferred turn to continue. Open a session with resume set to the "
+                    "session_id of a result that has `deferred`, and call this before any prompt."
+                )
+            active = ActiveTurn(
+                mailbox,
+                self._options,
+                self._state,
+                self._ending,
+                self._requests,
+                self._extensions,
+                guard_times=self._dispatcher.time_guards(),
+                # The next turn may not start while this one's edits may still be undone.
+                free=None if mailbox.prompt.rewind_on_failure else free,
+                sent=len(line),
+            )
+            self._idle.watch(mailbox, active.stop)
+            raised = None
+            try:
+                yield active
+            except BaseException as error:
+                raised = error
+                raise
+            finally:
+                await active.abandon()
+                await self._extensions.after_block(mailbox.prompt, raised)
+        finally:
+            free()
+
+    async def _wait_in_line(self) -> Callable[[], None]:
+        """Returns the function that lets the next turn start, which is idempotent."""
+        await self._vacancy.acquire()
+        self._holder = caller_of().identity
+        freed = False
+
+        def free() -> None:
+            nonlocal freed
+            if not freed:
+                freed, self._holder = True, None
+                self._vacancy.release()
+
+        return free
+
+    async def _open_turn(self, prompt: Prompt, line: bytes) -> TurnMailbox:
+        await self._pass_over_continued()
+        await self._router.wait_until_free()
+        await self._admit(prompt, alone=True)
+        mailbox = self._router.open_turn(prompt)
+        self._requests.write_prompt(line)
+        return mailbox
+
+    async def send(self, prompt: Prompt) -> None:
+        line = prompt.line()
+        if not prompt.quiet:
+            await self._pass_over_continued()
+        await self._admit(prompt, alone=False)
+        self._router.send(prompt)
+        outgoing = self._requests.write_prompt(line)
+        await outgoing.settled.wait()
+        if not outgoing.written:
+            await self._ending.raise_error()
+
+    async def command(self, text: str) -> ResultMessage:
+        await self.send(prompt := Prompt.new(text, expand=True, quiet=True))
+        await self._router.wait_until_free()
+        if prompt.result is None:
+            await self._ending.raise_error()
+        if error := await self._extensions.released(prompt.result):
+            raise error
+        return prompt.result
+
+    async def _admit(self, prompt: Prompt, *, alone: bool) -> None:
+        """The prompt must be sent with no checkpoint after this."""
+        await self._ending.check_open()
+        try:
+            await self._extensions.before_turn(prompt)
+            if alone and self._state.busy:  # another task has sent one meanwhile
+                await self._router.wait_until_free()
+                await self._ending.check_open()
+        except BaseException:
+            self._extensions.on_turn_end(prompt)
+            raise
+
+    async def _take_continued(self) -> TurnMailbox | None:
+        """If it is refused, its callbacks go on waiting, and so its deferred call does not run."""
+        async with self._continuing:
+            await self._ending.check_open()
+            if turn := self._router.continued:
+                if not turn.ended.is_set():
+                    await self._extensions.before_turn(turn.prompt)
+                self._router.take_continued(turn)
+            return turn
+
+    async def _pass_over_continued(self) -> None:
+        """The program is doing something else, so that turn goes on as a prompt that was sent."""
+        if self._router.continued and (turn := await self._take_continued()):
+            self._router.disown(turn)
+
+    async def wait_idle(self) -> None:
+        await self._pass_over_continued()
+        await self._router.wait_idle()
+        await self._ending.check_open()
+
+    def unclaimed(self) -> Unclaimed:
+        return Unclaimed(
+            self._state, self._ending, self._extensions, self._router, self._pass_over_continued
+        )
