@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import random
 from collections.abc import Callable
 from pathlib import Path
@@ -65,6 +66,12 @@ _SCRIPTS: dict[str, Callable[[random.Random, Path], list[Reply]]] = {
 }
 
 
+def _is_for_the_caller(line: bytes) -> bool:
+    """Our sessions ask for state frames and hide them. The SDK, had it not asked, delivers them."""
+    frame = json.loads(line)
+    return frame.get("subtype", frame["type"]) not in ("control_response", "session_state_changed")
+
+
 async def corpora() -> dict[str, Path]:
     """Return each corpus's file, recording those that are missing."""
     DIRECTORY.mkdir(exist_ok=True)
@@ -81,6 +88,6 @@ async def corpora() -> dict[str, Path]:
             )
             await ask("Get to work.", options)
         lines = path.with_suffix(".partial").read_bytes().splitlines(keepends=True)
-        path.write_bytes(b"".join(line for line in lines if b'"control_response"' not in line[:30]))
+        path.write_bytes(b"".join(line for line in lines if _is_for_the_caller(line)))
         path.with_suffix(".partial").unlink()
     return paths
