@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import signal
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,10 @@ async def _run(directory: Path) -> None:
 
     def leave_daemon() -> None:
         # Bounded, in case it is run without a keeper.
-        command = ["sh", "-c", "trap '' TERM INT HUP; exec sleep 300"]
-        log("daemon", os.posix_spawn("/bin/sh", command, {"PATH": os.defpath}, setsid=True))
+        command = ["/bin/sh", "-c", "trap '' TERM INT HUP; exec sleep 300"]
+        # Not os.posix_spawn, which cannot start a session in some builds, such as conda-forge's.
+        daemons.append(subprocess.Popen(command, env={"PATH": os.defpath}, start_new_session=True))
+        log("daemon", daemons[-1].pid)
 
     async def relay_input() -> None:
         async for data in stdin:
@@ -38,6 +41,7 @@ async def _run(directory: Path) -> None:
         async for _ in signals:
             engine.on_signal()
 
+    daemons: list[subprocess.Popen[bytes]] = []  # one that is dropped while it runs would warn
     scenario = pickle.loads((directory / SCENARIO_FILE).read_bytes())
     saved = directory / _CHECKPOINT_FILE
     checkpoints = pickle.loads(saved.read_bytes()) if saved.exists() else []
