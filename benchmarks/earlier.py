@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,6 @@ from typing import Any
 import trio
 
 import trio_claude
-from trio_claude._protocol.decoding.lines import decode_known
 
 from . import decoding, streaming
 from .clients import ours, replayer_options
@@ -39,13 +38,6 @@ def _loaded(revision: str) -> Iterator[Any]:
         tar.extractall(directory, filter="data")
         sys.path.append(directory)
         yield importlib.import_module(_NAME)
-
-
-def _only_msgspec(chunks: list[bytes]) -> Callable[[], Iterator[object]]:
-    """Splitting lines and msgspec's typed pass, with none of our own code."""
-    stream = io.BytesIO(b"".join(chunks))
-    whole = list(iter(lambda: b"".join(stream.readlines(decoding.CHUNK)), b""))
-    return lambda: (list(map(decode_known, io.BytesIO(each).readlines())) for each in whole)
 
 
 async def _only_trio(cli: str, order: str) -> float:
@@ -80,8 +72,7 @@ async def against(revision: str, files: dict[str, Path], rounds: int) -> list[Ro
                 side: decoding.sampler(partial(decoding.ours, chunks, package), chunks)
                 for side, package in packages.items()
             }
-            if name != "large":
-                sides["limit"] = decoding.sampler(_only_msgspec(chunks), chunks)
+            sides["limit"] = decoding.sampler(partial(decoding.only_msgspec, chunks), chunks)
             rows.append(compare(f"Decode, {name}", await interleave(sides, rounds)))
         cli = replayer_options().cli_path
         orders = {f"Pipe to consumer, {n}": streaming.replay_order(p) for n, p in files.items()}

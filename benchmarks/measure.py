@@ -24,6 +24,7 @@ class Row:
     at_most: float | None = None
     limit: float | None = None
     note: str = ""
+    share: float | None = None  # of the limit, if that is what set `at_least`
 
     @property
     def missed(self) -> bool:
@@ -91,6 +92,7 @@ def ratio(
         limit=limit,
         note=", ".join(f"{side} {number(medians[side] * per[0])}" for side in (to, of))
         + f" {per[1]}",
+        share=share,
     )
 
 
@@ -104,8 +106,8 @@ def table(rows: Sequence[Row]) -> str:
     for row in rows:
         bounds = ((">=", row.at_least), ("<=", row.at_most))
         target = " ".join(f"{sign} {bound:g}" for sign, bound in bounds if bound is not None)
-        if row.limit and row.at_least:
-            target = f">= {row.at_least / row.limit:.0%} of the limit"
+        if row.share:
+            target = f">= {row.share:.0%} of the limit"
         lines.append(
             [
                 row.name,

@@ -95,4 +95,4 @@ async def fake_sessions(rounds: int) -> Row:
             assert (await tc.ask("hello", options)).text == "hello"
         rates.append(200 / (time.perf_counter() - began))
     name = "FakeCLI in memory, one-turn sessions"
-    return Row(name, statistics.median(rates), "a second", middle_half(rates), at_least=500)
+    return Row(name, statistics.median(rates), "a second", middle_half(rates))

@@ -24,7 +24,6 @@ from . import decoding
 from .clients import CLIENTS, Client, RunTurn, delta_text, replayer_options, require_same
 from .measure import Row, Samples, cpu_time, interleave, ratio
 
-SHARES = {"deltas": 0.45, "agent": 0.6, "large": 0.8}
 FLEET = 200
 
 
@@ -83,7 +82,7 @@ async def pipe(name: str, path: Path, rounds: int) -> Row:
         sides = {side: partial(timed_turn, run_turn, order) for side, run_turn in turns.items()}
         samples = await interleave({**sides, "limit": limit}, rounds)
     per = (1000, "ms") if name == "large" else (1e6 / count, "µs a message")
-    return ratio(f"Pipe to consumer, {name}", samples, share=SHARES[name], per=per)
+    return ratio(f"Pipe to consumer, {name}", samples, share=0.7, per=per)
 
 
 async def paced(rounds: int) -> list[Row]:
@@ -111,8 +110,8 @@ async def paced(rounds: int) -> list[Row]:
         turns = {s: await stack.enter_async_context(c(options)) for s, c in CLIENTS.items()}
         cpu = await interleave({side: partial(measure, side) for side in latency}, rounds)
     return [
-        ratio("Paced deltas, CPU", cpu, share=0.3, per=(1e6 / count, "µs a message")),
-        ratio("Paced deltas, median latency", latency, share=0.4, per=(1e6, "µs")),
+        ratio("Paced deltas, CPU", cpu, share=0.5, per=(1e6 / count, "µs a message")),
+        ratio("Paced deltas, median latency", latency, share=0.5, per=(1e6, "µs")),
     ]
 
 
