@@ -26,7 +26,9 @@ def _all_cpu() -> float:
     return sum(each.ru_utime + each.ru_stime for each in map(resource.getrusage, whose))
 
 
-async def reusing(rounds: int) -> list[Row]:
+async def reusing(rounds: int, tasks: int) -> list[Row]:
+    """The slower ways run a share of the `tasks`, so that each sample takes about as long."""
+
     async def pooled(reuse: bool, count: int) -> float:
         began = _all_cpu()
         async with tc.open_pool(options, size=1, reuse=reuse) as pool:
@@ -45,8 +47,11 @@ async def reusing(rounds: int) -> list[Row]:
 
     async with open_scripted_model(then="Fine.") as model:
         options = model.options()
-        sides = {"ours": partial(pooled, True, 50), "fresh": partial(pooled, False, 12)}
-        samples = await interleave({**sides, "sdk": partial(official, 6)}, rounds)
+        sides = {
+            "ours": partial(pooled, True, tasks),
+            "fresh": partial(pooled, False, max(1, tasks // 4)),
+        }
+        samples = await interleave({**sides, "sdk": partial(official, max(1, tasks // 8))}, rounds)
     name = "Small tasks a CPU-second with reuse, over"
     return [
         ratio(f"{name} fresh sessions", samples, of="fresh", at_least=3),
@@ -77,7 +82,9 @@ async def any_folder(rounds: int) -> Row:
     return ratio("First token in a new folder from a pool, sooner than cold", samples, of="cold")
 
 
-async def on_dask() -> list[Row]:
+async def on_dask(clusters: int, delay: float) -> list[Row]:
+    """The first cluster has one worker, and each of the others twice as many as the last."""
+
     def rate(workers: int) -> float:
         local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
         with Client(n_workers=workers, **local) as client:
@@ -87,9 +94,9 @@ async def on_dask() -> list[Row]:
             assert all(outcome.result for outcome in outcomes)
             return 60 * len(outcomes) / (time.perf_counter() - began)
 
-    async with open_scripted_model(then=[Delay(3), "Fine."]) as model:
+    async with open_scripted_model(then=[Delay(delay), "Fine."]) as model:
         options = model.options()
-        rates = {workers: await trio.to_thread.run_sync(rate, workers) for workers in (1, 2, 4)}
+        rates = {2**n: await trio.to_thread.run_sync(rate, 2**n) for n in range(clusters)}
     return [
         Row(
             f"Dask, {count} worker{'s' * (count > 1)}",

@@ -10,7 +10,7 @@ from .measure import Row, number
 _LEFT, _WIDTH, _PITCH, _TOP = 190, 460, 30, 56
 
 
-def chart(rows: Sequence[Row]) -> str:
+def chart(rows: Sequence[Row], rival: str) -> str:
     bars = [row for row in rows if row.name.startswith(("Decode", "Pipe")) or ", CPU" in row.name]
     bars = [row for row in bars if row.at_least]
     scale = _WIDTH / max((max(row.value, row.at_least or 0) for row in bars), default=1)
@@ -20,7 +20,7 @@ def chart(rows: Sequence[Row]) -> str:
         'font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
         '<text x="12" y="22" font-size="15" font-weight="bold">'
-        "CPU speed-up over claude-agent-sdk</text>",
+        f"CPU speed-up over {escape(rival)}</text>",
         '<text x="12" y="40" fill="#555">Black marks are targets. Orange bars miss theirs.</text>',
     ]
     for position, row in enumerate(bars):

@@ -14,7 +14,7 @@ import claude_agent_sdk as sdk
 
 import trio_claude as tc
 
-from .corpora import DIRECTORY
+from .corpora import scratch
 
 # Runs a turn, passing each message to a function.
 RunTurn = Callable[[str, Callable[[Any], object]], Any]
@@ -22,7 +22,7 @@ Client = Callable[[tc.Options], AbstractAsyncContextManager[RunTurn]]
 
 
 def replayer_options() -> tc.Options:
-    path = DIRECTORY / "replayer"
+    path = scratch() / "replayer"
     command = shlex.join([sys.executable, "-I", "-S", str(Path(__file__).with_name("replayer.py"))])
     path.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     path.chmod(0o755)

@@ -34,9 +34,9 @@ async def _real_transcript() -> tuple[str, bytes]:
         return id, next(model.cwd.parent.rglob(f"{id}.jsonl")).read_bytes()
 
 
-def _lay_out(root: Path, id: str, data: bytes) -> str:
-    """2,000 copies of a real transcript, and elsewhere its messages chained up to 50 MB."""
-    for number in range(2000):
+def _lay_out(root: Path, id: str, data: bytes, copies: int, megabytes: int) -> str:
+    """Copies of a real transcript, and elsewhere its messages chained up to `megabytes`."""
+    for number in range(copies):
         new = str(uuid.uuid4())
         path = root / "many" / "projects" / f"-project-{number % 20}" / f"{new}.jsonl"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,7 @@ def _lay_out(root: Path, id: str, data: bytes) -> str:
     path.parent.mkdir(parents=True)
     parent = None
     with path.open("w") as file:
-        while file.tell() < 50e6:
+        while file.tell() < megabytes * 1e6:
             for entry in entries:
                 entry["parentUuid"], entry["uuid"] = parent, (parent := str(uuid.uuid4()))
                 entry["message"] |= {"id": parent} if entry["type"] == "assistant" else {}
@@ -66,15 +66,16 @@ async def _read(side: str, id: str) -> None:
     print(json.dumps([time.perf_counter() - began, memory("VmHWM") - before, len(messages)]))
 
 
-async def reading(rounds: int) -> list[Row]:
+async def reading(rounds: int, copies: int, megabytes: int) -> list[Row]:
     rows = []
     with tempfile.TemporaryDirectory() as root:
-        id = _lay_out(Path(root), *await _real_transcript())
+        id = _lay_out(Path(root), *await _real_transcript(), copies, megabytes)
         os.environ["CLAUDE_CONFIG_DIR"] = f"{root}/many"
-        for name, limit, target in (("2,000 conversations", None, 3), ("the newest 20", 20, 20)):
+        listings = ((f"{copies:,} conversations", None, 3), ("the newest 20", 20, 20))
+        for name, limit, target in listings:
             ours = partial(Conversations().list, limit=limit)
             theirs = partial(trio.to_thread.run_sync, partial(sdk.list_sessions, limit=limit))
-            assert len(await ours()) == len(await theirs()) == (limit or 2000)
+            assert len(await ours()) == len(await theirs()) == (limit or copies)
             sides = {"ours": partial(_timed, ours), "sdk": partial(_timed, theirs)}
             rows.append(ratio(f"List {name}", await interleave(sides, rounds), at_least=target))
         del os.environ["CLAUDE_CONFIG_DIR"]
@@ -92,12 +93,13 @@ async def reading(rounds: int) -> list[Row]:
             counts.add(count)
             return float(seconds)
 
-        times = await interleave({side: partial(read, side) for side in peaks}, 3)
+        times = await interleave({side: partial(read, side) for side in peaks}, min(rounds, 3))
         assert len(counts) == 1
+    name = f"Read a {megabytes} MB transcript"
     return [
         *rows,
-        ratio("Read a 50 MB transcript", times, at_least=3),
-        ratio("Read a 50 MB transcript, peak memory", peaks, at_least=3, per=(1e-6, "MB")),
+        ratio(name, times, at_least=3),
+        ratio(f"{name}, peak memory", peaks, at_least=3, per=(1e-6, "MB")),
     ]
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import random
+import shutil
+import tempfile
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from trio_claude import ask
 from trio_claude.testing import Reply, Text, Thinking, ToolCall, open_scripted_model
-
-DIRECTORY = Path(__file__).with_name("corpora")
 
 _SENTENCE = (
     "the nursery owns each task, so a cancelled scope ends the child and its pipes; a decoder "
@@ -64,6 +66,15 @@ _SCRIPTS: dict[str, Callable[[random.Random, Path], list[Reply]]] = {
     "agent": _agent,
     "large": _large,
 }
+CORPORA = tuple(_SCRIPTS)
+
+
+@cache
+def scratch() -> Path:
+    """A folder that lasts for this run, so that no run measures what an older tree recorded."""
+    directory = tempfile.mkdtemp(prefix="benchmarks-")
+    atexit.register(shutil.rmtree, directory)
+    return Path(directory)
 
 
 def _is_for_the_caller(line: bytes) -> bool:
@@ -72,22 +83,18 @@ def _is_for_the_caller(line: bytes) -> bool:
     return frame.get("subtype", frame["type"]) not in ("control_response", "session_state_changed")
 
 
-async def corpora() -> dict[str, Path]:
-    """Return each corpus's file, recording those that are missing."""
-    DIRECTORY.mkdir(exist_ok=True)
-    paths = {name: DIRECTORY / f"{name}.ndjson" for name in _SCRIPTS}
-    for name, path in paths.items():
-        if path.exists():
-            continue
+async def corpus(name: str) -> Path:
+    """Return a corpus's file, which is recorded when it is first wanted."""
+    path, recording = scratch() / f"{name}.ndjson", scratch() / f"{name}.recording"
+    if not path.exists():
         async with open_scripted_model() as model:
             model.add(*_SCRIPTS[name](random.Random(1), model.cwd))
             options = model.options(
-                record_to=path.with_suffix(".partial"),
+                record_to=recording,
                 allowed_tools=["Read", "Bash", "Edit", "Write"],
                 include_partial_messages=name == "deltas",
             )
             await ask("Get to work.", options)
-        lines = path.with_suffix(".partial").read_bytes().splitlines(keepends=True)
+        lines = recording.read_bytes().splitlines(keepends=True)
         path.write_bytes(b"".join(line for line in lines if _is_for_the_caller(line)))
-        path.with_suffix(".partial").unlink()
-    return paths
+    return path

@@ -10,11 +10,11 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import trio
 
@@ -22,18 +22,23 @@ import trio_claude
 
 from . import decoding, streaming
 from .clients import ours, replayer_options
-from .measure import Row, cpu_time, interleave, ratio
+from .corpora import CORPORA, corpus
+from .measure import Row, Samples, Size, cpu_time, interleave, ratio
+
+GROUPS = ("decode", "pipe", "paced")
 
 _NAME = "trio_claude_earlier"
 
 
 @contextmanager
-def _loaded(revision: str) -> Iterator[Any]:
+def _loaded(revision: str) -> Iterator[ModuleType]:
     command = ["git", "archive", f"--prefix={_NAME}/", f"{revision}:trio_claude"]
-    archive = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    git = subprocess.run(command, stdout=subprocess.PIPE, cwd=Path(__file__).parent.parent)
+    if git.returncode:
+        raise SystemExit(f"Cannot read trio_claude at {revision}. Name a commit of this checkout.")
     with (
         tempfile.TemporaryDirectory() as directory,
-        tarfile.open(fileobj=io.BytesIO(archive)) as tar,
+        tarfile.open(fileobj=io.BytesIO(git.stdout)) as tar,
     ):
         tar.extractall(directory, filter="data")
         sys.path.append(directory)
@@ -61,29 +66,41 @@ async def _only_trio(cli: str, order: str) -> float:
     return watch.seconds
 
 
-async def against(revision: str, files: dict[str, Path], rounds: int) -> list[Row]:
-    rows = []
+async def _decoding(packages: dict[str, ModuleType], path: Path, rounds: int) -> Samples:
+    chunks = decoding.chunks_of(path)
+    ways = {side: partial(decoding.ours, chunks, package) for side, package in packages.items()}
+    ways["limit"] = partial(decoding.only_msgspec, chunks)
+    return await interleave({s: decoding.sampler(way, chunks) for s, way in ways.items()}, rounds)
+
+
+async def _streaming(packages: dict[str, ModuleType], order: str, rounds: int) -> Samples:
+    cli = replayer_options().cli_path
+    async with AsyncExitStack() as stack:
+        sides = {}
+        for side, package in packages.items():
+            options = package.Options(cli_path=cli, inherit_env=False)
+            run_turn = await stack.enter_async_context(ours(options, package))
+            sides[side] = partial(streaming.timed_turn, run_turn, order)
+        if order.startswith("paced"):
+            sides["limit"] = partial(_only_trio, str(cli), order)
+        return await interleave(sides, rounds)
+
+
+async def against(revision: str, groups: Collection[str], size: Size) -> list[Row]:
+    """Each ratio is that commit's time over this tree's."""
+    rows, rounds, compare = [], size(41, 1), partial(ratio, of=revision)
     with _loaded(revision) as earlier:
         packages = {"ours": trio_claude, revision: earlier}
-        compare = partial(ratio, of=revision)
-        for name, path in files.items():
-            chunks = decoding.chunks_of(path)
-            sides = {
-                side: decoding.sampler(partial(decoding.ours, chunks, package), chunks)
-                for side, package in packages.items()
-            }
-            sides["limit"] = decoding.sampler(partial(decoding.only_msgspec, chunks), chunks)
-            rows.append(compare(f"Decode, {name}", await interleave(sides, rounds)))
-        cli = replayer_options().cli_path
-        orders = {f"Pipe to consumer, {n}": streaming.replay_order(p) for n, p in files.items()}
-        for name, order in {**orders, "Paced deltas, CPU": "paced 100 0.002"}.items():
-            async with AsyncExitStack() as stack:
-                sides = {}
-                for side, package in packages.items():
-                    options = package.Options(cli_path=cli, inherit_env=False)
-                    run_turn = await stack.enter_async_context(ours(options, package))
-                    sides[side] = partial(streaming.timed_turn, run_turn, order)
-                if order.startswith("paced"):
-                    sides["limit"] = partial(_only_trio, str(cli), order)
-                rows.append(compare(name, await interleave(sides, rounds)))
+        if "decode" in groups:
+            for name in CORPORA:
+                samples = await _decoding(packages, await corpus(name), rounds)
+                rows.append(compare(f"Decode, {name}", samples))
+        if "pipe" in groups:
+            for name in CORPORA:
+                order = streaming.replay_order(await corpus(name))
+                samples = await _streaming(packages, order, rounds)
+                rows.append(compare(f"Pipe to consumer, {name}", samples))
+        if "paced" in groups:
+            samples = await _streaming(packages, "paced 100 0.002", rounds)
+            rows.append(compare("Paced deltas, CPU", samples))
     return rows

@@ -34,14 +34,17 @@ async def _sample(cli: str, order: str, stall: str) -> None:
         print(json.dumps([time.process_time() - began, memory("VmHWM") - before]))
 
 
-async def growth(cli: str, deltas: Path, rounds: int) -> list[Row]:
+async def growth(cli: str, deltas: Path, rounds: int, megabytes: int, messages: int) -> list[Row]:
+    """A line of `megabytes` and a stream of `messages`, each beside a tenth of it."""
     lines = deltas.read_bytes().count(b"\n")  # noqa: ASYNC240
-    tenth = -(-100_000 // lines)
+    tenth = -(-messages // 10 // lines)
+    short, long = f"{megabytes / 10:g} MB", f"{megabytes} MB"
+    few, many = f"{messages // 10:,}", f"{messages:,}"
     orders = {
-        "5 MB": ("line 5000000", "0"),
-        "50 MB": ("line 50000000", "0"),
-        "100,000": (f"file {tenth} {deltas}", "0"),
-        "1,000,000": (f"file {10 * tenth} {deltas}", "0"),
+        short: (f"line {megabytes * 100_000}", "0"),
+        long: (f"line {megabytes * 1_000_000}", "0"),
+        few: (f"file {tenth} {deltas}", "0"),
+        many: (f"file {10 * tenth} {deltas}", "0"),
         "stalled": (f"file {10 * tenth} {deltas}", "1"),
     }
     cpu: Samples = {name: [] for name in orders}
@@ -56,16 +59,14 @@ async def growth(cli: str, deltas: Path, rounds: int) -> list[Row]:
     peak = {name: statistics.median(values) / 1e6 for name, values in peaks.items()}
     limit = tc.Options().max_buffered_bytes / 1e6
     return [
-        ratio("CPU for a 50 MB line over 5 MB", cpu, of="50 MB", to="5 MB", at_most=13),
-        ratio(
-            "CPU for 1,000,000 messages over 100,000", cpu, of="1,000,000", to="100,000", at_most=13
-        ),
+        ratio(f"CPU for a {long} line over {short}", cpu, of=long, to=short, at_most=13),
+        ratio(f"CPU for {many} messages over {few}", cpu, of=many, to=few, at_most=13),
         Row(
-            "Peak memory, 1,000,000 messages less 100,000",
-            round(peak["1,000,000"] - peak["100,000"], 1),
+            f"Peak memory, {many} messages less {few}",
+            round(peak[many] - peak[few], 1),
             "MB",
             at_most=2,
-            note=f"the longer stream adds {peak['1,000,000']:.1f} MB to an idle session",
+            note=f"the longer stream adds {peak[many]:.1f} MB to an idle session",
         ),
         Row(
             "Peak memory with a stalled consumer",
@@ -73,7 +74,12 @@ async def growth(cli: str, deltas: Path, rounds: int) -> list[Row]:
             at_most=4,
             note=f"{peak['stalled']:.0f} MB over max_buffered_bytes",
         ),
-        Row("Peak memory for a 50 MB line", peak["50 MB"] / 50, at_most=4, note="over the line"),
+        Row(
+            f"Peak memory for a {long} line",
+            peak[long] / megabytes,
+            at_most=4,
+            note="over the line",
+        ),
     ]
 
 
@@ -87,15 +93,16 @@ def _decode(data: bytes) -> None:
             data = b""
 
 
-async def damage(rounds: int) -> list[Row]:
+async def damage(rounds: int, megabytes: int, lines: int) -> list[Row]:
     """Input that needs mending, beside the same amount that does not."""
     line = b'{"type":"user","message":{"content":"%b"}}\n'
-    escapes, broken = b"\\u00e9\\\\\\ud83d\\ude00" * 600_000, b'{"type":"user","message":\n'
+    escapes = b"\\u00e9\\\\\\ud83d\\ude00" * 50_000 * megabytes
+    broken, few, many = b'{"type":"user","message":\n', f"{lines // 10:,}", f"{lines:,}"
     inputs = {
         "clean": line % escapes,
         "lone": line % (escapes + b"\\ud83d"),
-        "5,000": broken * 5000,
-        "50,000": broken * 50_000,
+        few: broken * (lines // 10),
+        many: broken * lines,
     }
 
     async def measure(data: bytes) -> float:
@@ -108,11 +115,11 @@ async def damage(rounds: int) -> list[Row]:
     _decode(inputs["lone"])
     peak = tracemalloc.get_traced_memory()[1] / len(inputs["lone"])
     tracemalloc.stop()
-    name = "a 12 MB line of escapes with a lone surrogate"
+    name = f"a {megabytes} MB line of escapes with a lone surrogate"
     return [
         ratio(f"CPU for {name}, over none", cpu, of="lone", to="clean", at_most=10),
         Row(f"Peak memory for {name}", peak, at_most=6, note="over the line"),
-        ratio("CPU for 50,000 broken lines over 5,000", cpu, of="50,000", to="5,000", at_most=13),
+        ratio(f"CPU for {many} broken lines over {few}", cpu, of=many, to=few, at_most=13),
     ]
 
 

@@ -50,8 +50,7 @@ async def launching(deltas: Path, rounds: int) -> list[Row]:
                 ratio(f"Over ssh, {name}: CPU over local", cpu, of="ssh", to="local", at_most=1.5)
             )
         survivors: list[int] = []
-        slowest = max(
-            [await cancel_when_busy("ours", "in Bash", survivors, SSH(*login)) for _ in range(3)]
-        )
+        cancel = partial(cancel_when_busy, "ours", "in Bash", survivors, SSH(*login))
+        slowest = max([await cancel() for _ in range(min(rounds, 3))])
     note = f"{sum(survivors)} survivors"
     return [*rows, Row("Over ssh, cancel to reaped, slowest", slowest, "s", at_most=0.5, note=note)]

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 Samples = dict[str, list[float]]
+# Given a count for a full run and one for `--quick`, returns the one that applies.
+Size = Callable[[int, int], int]
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ async def interleave(sides: Mapping[str, Callable[[], Awaitable[float]]], rounds
 
 
 def middle_half(values: Sequence[float]) -> tuple[float, float]:
+    if len(values) == 1:
+        return values[0], values[0]
     low, _, high = statistics.quantiles(values, n=4, method="inclusive")
     return low, high
 
@@ -94,6 +98,10 @@ def ratio(
         + f" {per[1]}",
         share=share,
     )
+
+
+def scaled(count: int, scale: float) -> int:
+    return max(1, round(count * scale))
 
 
 def number(value: float) -> str:

@@ -32,7 +32,7 @@ from trio_claude.testing import (
 
 from .clients import scrub_environment
 from .growth import memory
-from .measure import Row, table
+from .measure import Row, scaled, table
 from .soak_batches import soak_batches
 from .soak_stores import soak_stores
 
@@ -90,7 +90,7 @@ async def _real(goal: int, seed: int) -> list[Row]:
 
 
 def _cancelling(scale: float, seed: int) -> list[Row]:
-    in_memory, children, real = (int(count * scale) for count in (10_000, 1000, 100))
+    in_memory, children, real = (scaled(count, scale) for count in (10_000, 1000, 100))
     rows = trio.run(
         lambda: _soak(
             "in memory", in_memory, lambda: FakeCLI(then=_SLOW).options(), 0.1, 0.6, seed
@@ -139,9 +139,9 @@ async def _on_asyncio(goal: int, seed: int) -> list[Row]:
 
 _GROUPS: dict[str, Callable[[float, int], list[Row]]] = {
     "cancel": _cancelling,
-    "aio": lambda scale, seed: asyncio.run(_on_asyncio(int(1000 * scale), seed)),
+    "aio": lambda scale, seed: asyncio.run(_on_asyncio(scaled(1000, scale), seed)),
     "batch": lambda scale, seed: trio.run(soak_batches, scale),
-    "stores": lambda scale, seed: trio.run(soak_stores, int(200 * scale), seed),
+    "stores": lambda scale, seed: trio.run(soak_stores, scaled(200, scale), seed),
 }
 
 
@@ -149,6 +149,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--scale", type=float, default=1, help="run this share of the soak")
+    parser.add_argument(
+        "--quick", dest="scale", action="store_const", const=0.004, help="only show that it runs"
+    )
     parser.add_argument("--only", nargs="+", choices=_GROUPS, default=_GROUPS)
     args = parser.parse_args()
     scrub_environment()

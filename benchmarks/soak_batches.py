@@ -16,7 +16,7 @@ import trio_claude as tc
 from trio_claude.testing import Echo, FakeCLI, open_scripted_model
 
 from .growth import memory
-from .measure import Row
+from .measure import Row, scaled
 
 
 async def _flat(count: int) -> Row:
@@ -58,4 +58,4 @@ async def _killed(count: int) -> Row:
 
 
 async def soak_batches(scale: float) -> list[Row]:
-    return [await _flat(int(100_000 * scale)), await _killed(int(1000 * scale))]
+    return [await _flat(scaled(100_000, scale)), await _killed(scaled(1000, scale))]

@@ -87,10 +87,11 @@ async def soak_stores(rounds: int, seed: int) -> list[Row]:
     """Each writer's answers must be in the history, together and in their order."""
     chance, rows = random.Random(seed), []
     faults = {"Hosts killed": _kill, "Outages in mid-turn": _outage, "Races of two writers": _race}
+    each = min(rounds, _ROUNDS_A_CONVERSATION)
     with postgres() as server:
         for name, fault in faults.items():
             began, answers = time.perf_counter(), 0
-            for number in range(-(-rounds // _ROUNDS_A_CONVERSATION)):
+            for number in range(-(-rounds // each)):
                 async with open_scripted_model(then=[Delay(0.01), Echo()]) as model:
                     in_file = fault is not _outage and number % 2
                     store = (
@@ -100,7 +101,7 @@ async def soak_stores(rounds: int, seed: int) -> list[Row]:
                     )
                     id = str((await tc.ask("first", model.options(store=store))).session_id)
                     runs = []
-                    for _ in range(_ROUNDS_A_CONVERSATION):
+                    for _ in range(each):
                         runs += await fault(model.options(store=store, resume=id), chance, server)
                     saved = await Conversations(store).read(id)
                 history = " ".join(m.text for m in saved if isinstance(m, tc.AssistantMessage))
@@ -108,9 +109,7 @@ async def soak_stores(rounds: int, seed: int) -> list[Row]:
                     raise AssertionError(f"{name}: the answers {run} are not in {history}.")
                 answers += sum(map(len, runs))
             note = f"{answers:,} answers, none lost or mixed; {time.perf_counter() - began:.0f} s"
-            rows.append(
-                Row(name, (number + 1) * _ROUNDS_A_CONVERSATION, "", at_least=rounds, note=note)
-            )
+            rows.append(Row(name, (number + 1) * each, "", at_least=rounds, note=note))
     return rows
 
 

@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
+import importlib
 import resource
 import statistics
 import sys
 import time
 from functools import partial
+from pathlib import Path
+from types import ModuleType
 
+import claude_agent_sdk as sdk
 import trio
 
 import trio_claude as tc
 from trio_claude._process.keeper import processes
 from trio_claude._process.version import ask_version
-from trio_claude.testing import FakeCLI, open_scripted_model
+from trio_claude.testing import open_scripted_model
 
 from .clients import CLIENTS, Client, delta_text, replayer_options
 from .growth import memory
 from .measure import Row, interleave, middle_half, ratio
 
 
-async def importing(rounds: int) -> Row:
-    async def measure(module: str) -> float:
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        await trio.run_process([sys.executable, "-c", f"import {module}"])
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+async def import_cpu(package: ModuleType) -> float:
+    """Of a new interpreter. This one has imported the package, and so has written its bytecode."""
+    command = [sys.executable, "-c", f"import {package.__name__}"]
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    await trio.run_process(command, cwd=Path(package.__path__[0]).parent)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
-    sides = {"ours": partial(measure, "trio_claude"), "sdk": partial(measure, "claude_agent_sdk")}
-    await interleave(sides, 1)  # writes the bytecode
+
+async def importing(rounds: int) -> Row:
+    sides = {"ours": partial(import_cpu, tc), "sdk": partial(import_cpu, sdk)}
     return ratio("Import, CPU of a whole interpreter", await interleave(sides, rounds), at_least=5)
 
 
@@ -87,12 +93,16 @@ async def first_token(rounds: int) -> list[Row]:
     ]
 
 
-async def fake_sessions(rounds: int) -> Row:
-    rates = []
-    for _ in range(rounds):
-        options, began = FakeCLI().options(), time.perf_counter()
-        for _ in range(200):
-            assert (await tc.ask("hello", options)).text == "hello"
-        rates.append(200 / (time.perf_counter() - began))
+async def fake_session(package: ModuleType, count: int) -> float:
+    """The wall time of a one-turn session on that package's own fake, as a mean of `count`."""
+    options = importlib.import_module(f"{package.__name__}.testing").FakeCLI().options()
+    began = time.perf_counter()
+    for _ in range(count):
+        assert (await package.ask("hello", options)).text == "hello"
+    return (time.perf_counter() - began) / count
+
+
+async def fake_sessions(rounds: int, count: int) -> Row:
+    rates = [1 / await fake_session(tc, count) for _ in range(rounds)]
     name = "FakeCLI in memory, one-turn sessions"
     return Row(name, statistics.median(rates), "a second", middle_half(rates))

@@ -24,8 +24,6 @@ from . import decoding
 from .clients import CLIENTS, Client, RunTurn, delta_text, replayer_options, require_same
 from .measure import Row, Samples, cpu_time, interleave, ratio
 
-FLEET = 200
-
 
 def _ignore(message: object) -> None:
     pass
@@ -85,9 +83,9 @@ async def pipe(name: str, path: Path, rounds: int) -> Row:
     return ratio(f"Pipe to consumer, {name}", samples, share=0.7, per=per)
 
 
-async def paced(rounds: int) -> list[Row]:
+async def paced(rounds: int, count: int) -> list[Row]:
     """One delta a write, as in a live session."""
-    count, options = 300, replayer_options()
+    options = replayer_options()
     order = f"paced {count} 0.002"
     latency: Samples = {side: [] for side in (*CLIENTS, "limit")}
 
@@ -115,9 +113,9 @@ async def paced(rounds: int) -> list[Row]:
     ]
 
 
-async def fleet(rounds: int) -> list[Row]:
+async def fleet(rounds: int, sessions: int, count: int) -> list[Row]:
     """Many sessions stream at once. Their start and end are not counted."""
-    count, options = 40, replayer_options()
+    options = replayer_options()
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
     new_threads: list[int] = []
@@ -136,23 +134,23 @@ async def fleet(rounds: int) -> list[Row]:
                 await done.wait()
 
         async with trio.open_nursery() as nursery:
-            for _ in range(FLEET):
+            for _ in range(sessions):
                 await nursery.start(one)
             if client is CLIENTS["ours"]:
                 new_threads.append(len(set(os.listdir("/proc/self/task")) - threads))
             with cpu_time() as watch:
                 go.set()
-                for _ in range(FLEET):
+                for _ in range(sessions):
                     await finished.acquire()
             done.set()
-        assert len(received) == FLEET * (count + 1)
+        assert len(received) == sessions * (count + 1)
         return watch.seconds
 
     samples = await interleave({s: partial(measure, c) for s, c in CLIENTS.items()}, rounds)
-    per = (1e6 / FLEET / count, "µs a message")
+    per = (1e6 / sessions / count, "µs a message")
     return [
-        ratio(f"{FLEET} sessions at once, CPU", samples, at_least=1.4, per=per),
-        Row(f"{FLEET} sessions at once, new threads", max(new_threads), "", at_most=0),
+        ratio(f"{sessions} sessions at once, CPU", samples, at_least=1.4, per=per),
+        Row(f"{sessions} sessions at once, new threads", max(new_threads), "", at_most=0),
     ]
 
 
