@@ -20,12 +20,12 @@ import trio
 
 import trio_claude
 
-from . import decoding, streaming
+from . import decoding, starting, streaming
 from .clients import ours, replayer_options
 from .corpora import CORPORA, corpus
 from .measure import Row, Samples, Size, cpu_time, interleave, ratio
 
-GROUPS = ("decode", "pipe", "paced")
+GROUPS = ("decode", "pipe", "paced", "start")
 
 _NAME = "trio_claude_earlier"
 
@@ -94,13 +94,23 @@ async def against(revision: str, groups: Collection[str], size: Size) -> list[Ro
         if "decode" in groups:
             for name in CORPORA:
                 samples = await _decoding(packages, await corpus(name), rounds)
-                rows.append(compare(f"Decode, {name}", samples))
+                rows.append(compare(f"Decode, {name}", samples, at_least=1))
         if "pipe" in groups:
             for name in CORPORA:
                 order = streaming.replay_order(await corpus(name))
                 samples = await _streaming(packages, order, rounds)
-                rows.append(compare(f"Pipe to consumer, {name}", samples))
+                rows.append(compare(f"Pipe to consumer, {name}", samples, at_least=1))
         if "paced" in groups:
             samples = await _streaming(packages, "paced 100 0.002", rounds)
             rows.append(compare("Paced deltas, CPU", samples))
+        if "start" in groups:
+            sides = {s: partial(starting.import_cpu, p) for s, p in packages.items()}
+            samples = await interleave(sides, size(15, 1))
+            rows.append(compare("Import, CPU of a whole interpreter", samples))
+            sides = {
+                s: partial(starting.fake_session, p, size(100, 5)) for s, p in packages.items()
+            }
+            name = "FakeCLI in memory, one-turn sessions a second"
+            samples = await interleave(sides, rounds)
+            rows.append(compare(name, samples, at_least=1, per=(1000, "ms a session")))
     return rows
