@@ -140,6 +140,34 @@ async def test_a_new_prompt_does_not_get_the_continued_turns_answer(model):
         assert (await next_result(session.messages())).text == "Continued."
 
 
+async def continue_turn(session):
+    async with session.continue_turn() as turn:
+        await turn.wait()
+
+
+@pytest.mark.parametrize(
+    "go_on",
+    [
+        continue_turn,
+        lambda session: session.ask("new"),
+        lambda session: session.send("new"),
+        lambda session: session.wait_idle(),
+        lambda session: next_result(session.messages()),
+    ],
+    ids=["continue_turn", "ask", "send", "wait_idle", "messages"],
+)
+async def test_no_way_of_going_on_with_a_deferred_call_passes_a_spent_budget(model, go_on):
+    model.add(bash("echo 1 >> log"), "Continued.")
+    budget, asked = tc.Budget(1e-9), []
+    first = await tc.ask("Go.", deciding(model, tc.Defer(), budget=budget))
+    options = deciding(model, None, resume=first.session_id, budget=budget)
+    async with tc.open_session(options.replace(hooks=[tc.Hook("PreToolUse", asked.append)])) as s:
+        with pytest.raises(tc.BudgetError):
+            await go_on(s)
+        await s.usage()  # a round trip, in which a call that was let go would be asked about
+    assert (asked, log_of(model), len(model.requests)) == ([], "", 1)
+
+
 async def test_leaving_a_continued_turn_interrupts_it(model):
     model.add(bash("sleep 300"))
     first = await tc.ask("Go.", deciding(model, tc.Defer()))

@@ -143,17 +143,36 @@ async def test_a_second_opener_is_refused_until_the_first_has_left(make_store):
         await tc.ask("two", options.replace(session_id=again.resume))
 
 
-async def test_a_writer_that_lost_its_lease_adds_nothing(tmp_path):
+@pytest.mark.parametrize("reads_late", [False, True])
+async def test_a_writer_that_lost_its_lease_adds_nothing(tmp_path, caplog, reads_late):
     store = Unfenced(tmp_path / "store.db", lease_seconds=0.2)
     async with tc.open_session(FakeCLI().options(store=store)) as stalled:
         id = (await stalled.ask("one")).session_id
         await when_free(FakeCLI().options(store=store, resume=id))
         with pytest.raises(tc.ConversationBusyError, match="lost its lease") as caught:
-            await stalled.ask("late")
+            async with stalled.turn("late") as turn:
+                if reads_late:
+                    await until(lambda: "has not taken the end" in caplog.text)
+                await turn.wait()
         assert caught.value.result.text == "late"
         with pytest.raises(tc.ConversationBusyError):
             await stalled.ask("later")
     assert b"late" not in b"".join(record.data for record in store.load(id))
+
+
+@pytest.mark.parametrize("on", ["real", "fake"])
+async def test_a_reused_cli_has_given_up_a_conversation_when_its_block_is_left(model, tmp_path, on):
+    store = SQLiteStore(tmp_path / "store.db")
+    options, pids = (model if on == "real" else FakeCLI()).options(store=store), set()
+    async with tc.open_pool(options, size=1, reuse=True) as pool:
+        for prompt in ("kumquat", "medlar"):
+            async with pool.session() as session:
+                id = (await session.ask(prompt)).session_id
+            store.release(store.acquire(id))
+            pids.add(session.pid)
+            await tc.ask("Back.", options.replace(resume=id))
+            assert prompt.encode() in b"".join(record.data for record in store.load(id))
+    assert len(pids) == 1
 
 
 @needs("initdb")

@@ -5,9 +5,10 @@ import re
 from contextlib import suppress
 
 import pytest
+import trio
 
 import trio_claude as tc
-from tests.support import bash, exists, pid_in, skill, write
+from tests.support import FOREVER, bash, exists, pid_in, skill, until, write
 from trio_claude._process.keeper import processes
 from trio_claude.testing import ToolCall
 
@@ -24,6 +25,11 @@ def sent(request):
     return body
 
 
+def was_parked(session):
+    with open(f"/proc/{session.pid}/cmdline") as arguments:
+        return "--await-claim" in arguments.read()
+
+
 async def test_a_spare_is_given_its_folder_late_and_sends_what_a_cold_start_does(model, tmp_path):
     folders = [tmp_path / name for name in ("first", "warm", "refused")]
     for folder in folders:
@@ -34,8 +40,7 @@ async def test_a_spare_is_given_its_folder_late_and_sends_what_a_cold_start_does
     async with tc.open_pool(options, size=1) as pool:
         for folder in folders:
             async with pool.session(cwd=folder) as session:
-                with open(f"/proc/{session.pid}/cmdline") as arguments:  # noqa: ASYNC230
-                    was_waiting.append("--await-claim" in arguments.read())
+                was_waiting.append(was_parked(session))
                 await session.ask("Go.")
     assert was_waiting == [False, True, False]
     for folder, pooled in zip(folders, model.requests[:], strict=True):
@@ -82,3 +87,23 @@ async def test_a_cli_that_is_not_as_it_was_is_retired(model, left):
             assert await pid_in(model.cwd / "daemon") not in processes()
         async with pool.session(**{"cwd": model.cwd.parent} if left == "folder" else {}) as second:
             assert second.pid != first.pid
+
+
+async def test_a_cancelled_turn_is_undone_in_the_folder_that_its_spare_was_given(model, tmp_path):
+    folders = [tmp_path / name for name in ("first", "second")]
+    new = folders[1] / "new"
+    model.add("Done.", ToolCall("Write", {"file_path": str(new), "content": "x"}), FOREVER)
+    options = model.options(allowed_tools=["Write"], enable_file_checkpointing=True)
+    async with tc.open_pool(options, size=1) as pool:
+        for folder in folders:
+            folder.mkdir()
+            with trio.CancelScope() as scope:
+                async with pool.session(cwd=folder) as session:
+                    async with session.turn("Go.", rewind_on_failure=True) as turn:
+                        if folder == new.parent:
+                            await until(lambda: new.exists() and len(model.requests) == 3)
+                            assert was_parked(session)
+                            await session.aclose()
+                            scope.cancel()
+                        await turn.wait()
+    assert not new.exists()
