@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
 from typing import Any, Literal, Self, TypeAlias, get_args
 
 from .._callbacks.dispatcher import ElicitationCallback
@@ -22,7 +23,7 @@ from . import values as v
 from .agents import AgentDefinition, Effort, agent_config
 from .budget import Budget
 from .conflicts import refuse_conflicts
-from .declaring import NOTHING, Declaration, declarations, existing, joined, option
+from .declaring import NOTHING, declarations, existing, joined, option
 from .launching import Launcher
 from .servers import McpServer
 from .store import Store
@@ -225,19 +226,21 @@ class Options:
 
 
 @cache
-def _travelling(way: str) -> list[tuple[str, Declaration, str]]:
-    return [(f, each, name) for f, each in _DECLARED.items() if (name := getattr(each, way))]
+def _travelling(way: str) -> list[tuple[str, Callable[[Options], Any]]]:
+    return [
+        (name, each.spell or attrgetter(field))
+        for field, each in _DECLARED.items()
+        if (name := getattr(each, way))
+    ]
 
 
 def spelt(options: Options, way: Literal["flag", "variable", "handshake"]) -> dict[str, Any]:
     """The options that travel this way, by the CLI's names."""
-    values = {
-        name: each.spell(options) if each.spell else getattr(options, field)
-        for field, each, name in _travelling(way)
-    }
-    # A variable that is `False` must also not be inherited.
+    absent = None if way == "variable" else False  # a variable that is `False` is not inherited
     return {
-        n: v for n, v in values.items() if v is not None and (v is not False or way == "variable")
+        name: value
+        for name, spell in _travelling(way)
+        if (value := spell(options)) is not None and value is not absent
     }
 
 

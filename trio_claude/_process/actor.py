@@ -59,6 +59,7 @@ class Actor:
         self._on_end = on_end
         self._on_error = on_error
         self._paused = trio.lowlevel.ParkingLot()
+        self.wake = self._paused.unpark_all  # when the sink's `is_full` or `reply_due` may change
         self._overdraft = 0  # bytes read since the sink filled up
         self._warned = False
 
@@ -68,10 +69,6 @@ class Actor:
         if self.outbox.closed:
             self._child.stop()
         return self._child
-
-    def wake(self) -> None:
-        """The sink's `is_full` or `reply_due` may have changed."""
-        self._paused.unpark_all()
 
     def stop(self) -> None:
         if hasattr(self, "_child"):

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 KEY_LENGTH = 200
 
 
-def config_dir(env: Mapping[str, str]) -> Path:
+def config_dir(env: Mapping[str, str]) -> str:
     home = env.get("HOME") or os.path.expanduser("~")
-    return Path(env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude"))
+    return env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude")
 
 
 def project_key(cwd: str) -> str:

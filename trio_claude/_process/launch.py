@@ -42,9 +42,12 @@ def prepare(options: Options) -> Launch:
     # In a sandbox too, /tmp is where a private folder can be made.
     temporary = "/tmp" if options.launcher else tempfile.gettempdir()
     private_dir = os.path.join(temporary, f"trio-claude-{os.urandom(12).hex()}")
-    chosen = _chosen_variables(options)
+    own = spelt(options, "variable")
+    # These must hold whatever a settings file says.
+    chosen = {STATE_EVENTS: "1", **{n: "1" if v is True else v for n, v in own.items() if v}}
+    chosen |= options.env
     own_cwd = {"PWD": cwd} if options.cwd and not far else {}
-    variables = {**_inherited(options), **own_cwd, **_switches(options), **chosen}
+    variables = {**_inherited(options), **own_cwd, **_switches(options, own), **chosen}
     env = present(variables)
     # What may hold secrets goes in a file, since any user can read a process's arguments.
     documents = present(
@@ -102,16 +105,10 @@ def _mcp_config(options: Options) -> dict[str, Any] | None:
     return {"mcpServers": servers} if servers else None
 
 
-def _switches(options: Options) -> dict[str, str | None]:
+def _switches(options: Options, own: Mapping[str, object]) -> dict[str, str | None]:
     return {
         "CLAUDECODE": None,  # with it, the CLI takes itself to be nested in another
         "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
         **({"CLAUDE_CODE_SIMPLE": None} if options.hooks else {}),  # which turns hooks off
-        **{name: None for name, value in spelt(options, "variable").items() if value is False},
+        **{name: None for name, value in own.items() if value is False},
     }
-
-
-def _chosen_variables(options: Options) -> dict[str, str | None]:
-    """Those that must hold whatever a settings file says."""
-    own = {n: "1" if v is True else v for n, v in spelt(options, "variable").items() if v}
-    return {STATE_EVENTS: "1", **own, **options.env}

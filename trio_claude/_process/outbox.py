@@ -25,11 +25,8 @@ class Outbox:
     def __init__(self) -> None:
         self._lines: deque[Outgoing] = deque()
         self._idle_writer = trio.lowlevel.ParkingLot()
-        self._writing = trio.CancelScope()
-
-    @property
-    def closed(self) -> bool:
-        return self._writing.cancel_called
+        self._writing: trio.CancelScope | None = None
+        self.closed = False
 
     def write(self, line: bytes, /) -> Outgoing:
         outgoing = Outgoing(line)
@@ -41,19 +38,23 @@ class Outbox:
         return outgoing
 
     def close(self) -> None:
-        self._writing.cancel()
+        self.closed = True
+        if self._lines and self._writing:
+            self._writing.cancel()
+        self._idle_writer.unpark_all()
 
     async def run(self, child: Child) -> None:
         """Return once this end or the CLI's is closed."""
-        with self._writing, suppress(trio.BrokenResourceError):
-            while True:
-                while not self._lines:
+        with trio.CancelScope() as self._writing, suppress(trio.BrokenResourceError):
+            while not self.closed:
+                if not self._lines:
                     await self._idle_writer.park()
+                    continue
                 if trace.log.isEnabledFor(logging.DEBUG):
                     trace.sent(child.pid, self._lines[0].line)
                 await child.write(self._lines[0].line)
                 self._lines[0].written = True
                 self._lines.popleft().settled.set()
-        self.close()
+        self.closed = True
         while self._lines:
             self._lines.popleft().settled.set()

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from .._errors import OptionsError
@@ -41,7 +41,7 @@ def _given(options: Options) -> dict[str, Any]:
     if not isinstance(options.settings, str):
         return dict(options.settings or {})  # type: ignore[arg-type]
     try:
-        settings = _read(Path(absolute(options.settings)))
+        settings = _read(absolute(options.settings))
     except (OSError, ValueError) as error:
         if options.sandbox is None:
             return {}  # the CLI says what is wrong with it
@@ -51,16 +51,18 @@ def _given(options: Options) -> dict[str, Any]:
 
 
 def _files_of_the_cli(env: Mapping[str, str], cwd: str) -> Iterator[dict[str, Any]]:
-    project = Path(cwd, ".claude")
-    for folder, name in ((config_dir(env), ""), (project, ""), (project, ".local")):
+    ours = f"{cwd}/.claude/settings"
+    paths = (f"{config_dir(env)}/settings.json", f"{ours}.json", f"{ours}.local.json")
+    for path in filter(os.path.isfile, paths):
         with suppress(OSError, ValueError):
-            yield _read(folder / f"settings{name}.json")
+            yield _read(path)
 
 
-def _read(path: Path) -> dict[str, Any]:
-    if not path.is_file():  # a checkout may link that name to a pipe or a device
+def _read(path: str) -> dict[str, Any]:
+    if not os.path.isfile(path):  # a checkout may link that name to a pipe or a device
         raise ValueError("it is not a file")
-    settings = json.loads(path.read_bytes())
+    with open(path, "rb") as file:
+        settings = json.load(file)
     if not isinstance(settings, dict):
         raise ValueError("it is not a JSON object")
     return settings

@@ -27,8 +27,8 @@ class Ending:
         self._state.stop(how, cause)
         if not self.stopping.is_set():
             self.stopping.set()
-            for stop in self.on_stop:
-                stop()
+            while self.on_stop:  # emptied, so that the parts are freed without the collector
+                self.on_stop.pop(0)()
 
     def fail(self, error: BaseException) -> None:
         """A callback or an extension has raised. That comes out of the session's nursery."""

@@ -87,7 +87,8 @@ async def _run(
             await ending.stopping.wait()
         finally:
             ending.stop(End.CLOSED)
-            nursery.cancel_scope.cancel()
+            if len(nursery.child_tasks) > 1:
+                nursery.cancel_scope.cancel()
 
     try:
         launch = await runner.open(handle, prepare(options))

@@ -89,7 +89,7 @@ class Bubblewrap(Launcher):
             )
         for path in (*_SYSTEM, os.path.realpath("/etc/resolv.conf")):
             yield "--ro-bind-try", path, path
-        config = config_dir(env)
+        config = Path(config_dir(env))
         for path in {*homes, env["HOME"], env.get("TMPDIR", "/tmp"), str(config)} - {"/", "/tmp"}:
             yield "--tmpfs", absolute(path)
         writable = [cwd, *options.add_dirs]

@@ -43,7 +43,7 @@ class Pacer:
 class Mailbox(Pacer):
     """`on_room` is called when it is no longer full."""
 
-    def __init__(self, limit: int, on_room: Callable[[], None]) -> None:
+    def __init__(self, limit: int, on_room: Callable[[], object]) -> None:
         self.room = limit
         self.was_read = False
         self.reader: Task | None = None  # the task that read last
@@ -130,7 +130,7 @@ class TurnMailbox(Mailbox):
     _former: frozenset[Task] = frozenset()  # live tasks from which another has taken over
     at_end: Callable[[], Awaitable[Message]]
 
-    def __init__(self, prompt: Prompt, limit: int, on_room: Callable[[], None]) -> None:
+    def __init__(self, prompt: Prompt, limit: int, on_room: Callable[[], object]) -> None:
         super().__init__(limit, on_room)
         self.prompt = prompt
         self.ended = trio.Event()

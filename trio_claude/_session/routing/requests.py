@@ -27,7 +27,7 @@ class Requests:
     def __init__(
         self,
         outbox: Outbox,
-        wake_pump: Callable[[], None],
+        wake_pump: Callable[[], object],
         on_input: Callable[[Request | Reply], None],
         state: State,
         ending: Ending,

@@ -37,7 +37,7 @@ class Router:
         idle: IdleTimer,
         check_init: Callable[[InitMessage], None],
         limit: int,
-        wake_pump: Callable[[], None],
+        wake_pump: Callable[[], object],
     ) -> None:
         self.unclaimed = UnclaimedMailbox(limit, wake_pump)
         # A turn that the CLI is continuing. Its callbacks wait until the program has taken it.

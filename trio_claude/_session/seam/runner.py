@@ -96,6 +96,10 @@ class ExtensionRunner:
                 for leave, left in reversed(self._entered):
                     leave.set()
                     await left.wait()
+        # Only a turn that was cut short has anything more to tell them.
+        self._extensions = ()
+        for name in self._methods.keys() - {"on_turn_end", "after_block"}:
+            self._methods[name] = []
 
     # Seeing
 

@@ -18,6 +18,7 @@ from ..._options.options import Options
 from ..._process.child import Child
 from ..._process.launch import Launch
 from ..._process.process import KeptProcess
+from .._api import Json, spoken
 from .._script import Echo, Reply, Step, replies_of, steps_of
 from .._strict import unused
 from .checking import Checked, refuse_ignored
@@ -67,7 +68,7 @@ class FakeCLI:
         self._judged = 0  # how many of the logged problems have been raised
         self._checkpoints: list[Checkpoint] = []
         self._entries: list[tuple[str, Any]] = []
-        self._said: deque[str] = deque(maxlen=100)
+        self._said: deque[Json] = deque(maxlen=100)
         self._log_files: list[Path] = []
 
     @classmethod
@@ -165,4 +166,5 @@ class FakeCLI:
         return problems
 
     def _conversation(self) -> str:
-        return "\n".join([*self._said, *self._logged("said")])
+        said = (*self._said, *self._logged("said"))
+        return "\n".join(line for message in said for line in spoken(message))

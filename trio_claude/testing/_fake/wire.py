@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import itertools
+import time
 import uuid
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from datetime import UTC, datetime
 from typing import Any
 
 import trio
 
 from ..._protocol.control.frames import request_line
 from ..._protocol.values.encoding import to_json
-from .._api import Json, spoken
+from .._api import Json
 from .faults import Dribble
 
 _BUFFER_BYTES = 64 * 1024
 
 
 class Wire:
-    def __init__(self, flags: Mapping[str, str], note: Callable[[str], None]) -> None:
+    def __init__(self, flags: Mapping[str, str], note: Callable[[Json], None]) -> None:
         self._note = note
-        resumed = "--fork-session" not in flags and Path(flags.get("--resume", "")).stem
+        resumed = "" if "--fork-session" in flags else flags.get("--resume", "")
+        resumed = resumed.rpartition("/")[2].removesuffix(".jsonl")
         self.session_id = flags.get("--session-id") or resumed or str(uuid.uuid4())
-        self._epoch = datetime.now(UTC) - timedelta(seconds=trio.current_time())
+        self._epoch = time.time() - trio.current_time()
         self._mirrors = "--session-mirror" in flags
         self._last_entry: str | None = None
         self.dribble = Dribble(_BUFFER_BYTES)
@@ -44,14 +45,14 @@ class Wire:
 
     def emit(self, kind: str, **fields: Any) -> None:
         if kind in ("user", "assistant"):  # by trio's clock, which may be virtual
-            fields["timestamp"] = self._epoch + timedelta(seconds=trio.current_time())
+            fields["timestamp"] = datetime.fromtimestamp(self._epoch + trio.current_time(), UTC)
         self.write(to_json({"type": kind, "session_id": self.session_id, **fields}) + b"\n")
         if kind in ("user", "assistant"):
             self.mirror(kind, fields["message"])
 
     def mirror(self, kind: str, message: Json) -> None:
         """Report an entry of the transcript, which the fake keeps nowhere."""
-        self._note("\n".join(spoken({"role": kind, **message})))
+        self._note({"role": kind, **message})
         if self._mirrors:
             parent, self._last_entry = self._last_entry, str(uuid.uuid4())
             entry = {
