@@ -125,4 +125,5 @@ async def test_the_core_loads_no_optional_part(model):
     program = "import sys, trio_claude; print(*sys.modules)"
     loaded = (await run_python(model, "-c", program))[1].split()
     parts = ("asyncio", "opentelemetry", "sqlite3", "_portal", "conversations", "launchers")
+    parts += ("_pool", "recorder", "tracing", "undo")
     assert [name for name in loaded if set(name.split(".")) & set(parts)] == []

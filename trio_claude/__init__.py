@@ -11,6 +11,8 @@ The rest are types to match on or to annotate with, and their endings say which 
 `Block`, `Delta`, `HookInput`, `Server` and `Error`.
 """
 
+import typing as _typing
+
 from ._callbacks.hooks import Hook
 from ._callbacks.tools import tool
 from ._errors import (
@@ -31,8 +33,6 @@ from ._options.agents import AgentDefinition
 from ._options.budget import Budget
 from ._options.options import Options
 from ._options.servers import McpHttpServer, McpSseServer, McpStdioServer
-from ._pool.jobs import Job, Outcome
-from ._pool.pool import Pool, open_pool
 from ._protocol.callbacks.hooks import (
     CompactHookInput,
     HookEvent,
@@ -153,6 +153,23 @@ from ._session.session import Session
 from ._session.turns.shared import SharedTurn
 from ._session.turns.turn import Turn
 from .events._activity import ToolFinished, ToolStarted, activity
+
+if _typing.TYPE_CHECKING:
+    from ._pool.jobs import Job, Outcome
+    from ._pool.pool import Pool, open_pool
+else:
+
+    def __getattr__(name):
+        """A program without a pool does not pay for importing one."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._pool import jobs, pool
+
+        return getattr(jobs if name in ("Job", "Outcome") else pool, name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "AbandonedBlocks",

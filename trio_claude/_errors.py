@@ -5,12 +5,20 @@ Those that carry messages live beside them: in `_protocol/errors.py` and `_proto
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 
 def with_stderr(message: str, stderr: str) -> str:
     tail = stderr.strip()
     return f"{message}\nIts stderr ended with:\n{tail}" if tail else message
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6, most: int = 1) -> list[str]:
+    """What a misspelt word may have meant."""
+    import difflib  # which is slow to import, and only a mistake needs
+
+    return difflib.get_close_matches(word, choices, most, cutoff)
 
 
 class ClaudeError(Exception):

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias, get_args
 
-from .._errors import OptionsError
+from .._errors import OptionsError, nearest
 from .._protocol.callbacks.hooks import HookEvent, HookReply
 from .._protocol.callbacks.patterns import matcher_problem, tool_matcher_problem
 from .._protocol.callbacks.permissions import Allow, Ask, Defer, Deny
@@ -34,7 +33,7 @@ class Hook:
     def __post_init__(self) -> None:
         events = get_args(HookEvent)
         if self.event not in events:
-            close = difflib.get_close_matches(str(self.event), events, n=3) or events
+            close = nearest(str(self.event), events, most=3) or events
             raise OptionsError(f"{self.event!r} is not a hook event. Try {', '.join(close)}.")
         if not callable(self.callback):
             raise OptionsError(f"A hook's callback must be a function, not {self.callback!r}.")

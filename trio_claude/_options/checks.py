@@ -5,7 +5,6 @@ A check on something that may be secret names the value's type, never the value.
 
 from __future__ import annotations
 
-import difflib
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,7 +13,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import msgspec
 
-from .._errors import OptionsError
+from .._errors import OptionsError, nearest
 from .._protocol.values.encoding import exact_json, to_json
 
 Check: TypeAlias = Callable[[str, Any], Any]
@@ -126,7 +125,7 @@ def one_of(*choices: str, listed: bool = True) -> Check:
     def check(name: str, value: Any) -> str:
         if value in choices:
             return choices[choices.index(value)]
-        close = difflib.get_close_matches(str(value), choices, n=1)
+        close = nearest(str(value), choices)
         hint = f" Did you mean '{close[0]}'?" if close else ""
         wanted = f"one of {', '.join(choices)}" if listed else "a known one"
         raise OptionsError(f"{name} must be {wanted}, not {value!r}.{hint}")

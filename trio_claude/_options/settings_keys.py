@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping
 
-from .._errors import OptionsError
+from .._errors import OptionsError, nearest
 
 _KEYS = {
     "": "permissions sandbox hooks env model",
@@ -35,9 +34,8 @@ def refuse_misspelt(name: str, value: object, section: str = "", *, strict: bool
         return
     known = _KEYS[section].split()
     for key, item in value.items():
-        close = difflib.get_close_matches(key, known, n=1, cutoff=0.6 if strict else 0.8)
         if key in known:
             refuse_misspelt(f"{name}[{key!r}]", item, key, strict=strict)
-        elif close or strict:
+        elif (close := nearest(key, known, 0.6 if strict else 0.8)) or strict:
             advice = f"Did you mean {close[0]!r}?" if close else "If it is new, put it in settings."
             raise OptionsError(f"{name} has the key {key!r}, which the CLI would ignore. {advice}")

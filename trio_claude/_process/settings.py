@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -59,6 +58,8 @@ def _files_of_the_cli(env: Mapping[str, str], cwd: str) -> Iterator[dict[str, An
 
 
 def _read(path: str) -> dict[str, Any]:
+    import json  # which is slow to import, and rarely needed
+
     if not os.path.isfile(path):  # a checkout may link that name to a pipe or a device
         raise ValueError("it is not a file")
     with open(path, "rb") as file:

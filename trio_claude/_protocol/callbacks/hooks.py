@@ -1,7 +1,5 @@
 """Hook events: what the CLI says about each, and what a hook may reply."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal, TypeAlias, cast

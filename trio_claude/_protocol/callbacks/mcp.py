@@ -1,7 +1,5 @@
 """The part of MCP that the CLI tunnels to the host: JSON-RPC for tools, and elicitation."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 

@@ -5,8 +5,9 @@ It says nothing about one that it cannot use, so the guard behind it would silen
 
 from __future__ import annotations
 
-import difflib
 import re
+
+from ..._errors import nearest
 
 _NAMES = re.compile(r"[\w ,|-]+")
 _WHOLE_SERVER = re.compile(r"mcp__(?!.*__).+")
@@ -50,7 +51,7 @@ def tool_problem(name: str) -> str | None:
     """Other releases have other tools, so only a near miss of a known one counts as a mistake."""
     if name in TOOLS:
         return None
-    for close in difflib.get_close_matches(name.lower(), _BY_LOWER_CASE, n=1, cutoff=0.85):
+    for close in nearest(name.lower(), _BY_LOWER_CASE, 0.85):
         return f"names no tool. Did you mean '{_BY_LOWER_CASE[close]}'?"
     return None
 

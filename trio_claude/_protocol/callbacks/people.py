@@ -1,7 +1,5 @@
 """What the agent puts to a person: its questions, and its plan."""
 
-from __future__ import annotations
-
 import msgspec
 
 from ..values.base import CamelValue, Value

@@ -1,7 +1,5 @@
 """Permission modes, the CLI's questions about tool calls, and their answers."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Mapping, Sequence
 from typing import Any

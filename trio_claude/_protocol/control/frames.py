@@ -1,7 +1,5 @@
 """The frames that steer a session, in both directions, and the lines the host writes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 

@@ -1,7 +1,5 @@
 """The host's control requests: a subtype and its fields, in the CLI's spelling."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 

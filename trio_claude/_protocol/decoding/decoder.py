@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 import logging
 import re
 from collections import deque
@@ -51,7 +50,6 @@ _log = logging.getLogger("trio_claude")
 _NOISE = r"\s|\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b]*+(?:\x07|\x1b\\)|[ -/]*+[0-z|-~])"
 _skip_space = re.compile(f"(?:{_NOISE})*+").match
 _skip_noise = re.compile(rf"(?:{_NOISE}|\xef\xbb\xbf)*+".encode()).match  # and a byte-order mark
-_scan_value = json.JSONDecoder().raw_decode
 
 
 class FrameDecoder:
@@ -186,10 +184,13 @@ class FrameDecoder:
 
 def _objects(line: bytes) -> Iterator[bytes]:
     """Split a line into the JSON values on it."""
+    import json  # which is slow to import, and rarely needed
+
+    scan = json.JSONDecoder().raw_decode
     try:
         text, start = line.decode(), 0
         while start < len(text):
-            end = _scan_value(text, start)[1]
+            end = scan(text, start)[1]
             yield text[start:end].encode()
             start = _skip_space(text, end).end()  # type: ignore[union-attr]
     except (ValueError, RecursionError) as error:

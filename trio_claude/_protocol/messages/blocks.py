@@ -1,9 +1,6 @@
 """Content blocks: the parts of a prompt, of a reply and of a tool's result."""
 
-from __future__ import annotations
-
 import base64
-import mimetypes
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -53,7 +50,7 @@ class ToolResultBlock(Value, frozen=True, tag="tool_result"):
     """What the call `tool_use_id` returned."""
 
     tool_use_id: str
-    content: str | list[ContentBlock] = ""
+    content: "str | list[ContentBlock]" = ""
     is_error: bool = False
 
     @property
@@ -114,6 +111,8 @@ def text_of(blocks: Iterable[ContentBlock]) -> str:
 
 def attachment(path: str | os.PathLike[str]) -> ImageBlock | DocumentBlock:
     """Read a PNG, JPEG, GIF, WebP or PDF file into a block for a prompt or a tool's result."""
+    import mimetypes  # which is slow to import
+
     file = Path(path)
     # Python's table of types has WebP only from 3.13.
     media_type = "image/webp" if file.suffix.lower() == ".webp" else mimetypes.guess_type(file)[0]

@@ -1,7 +1,5 @@
 """The messages of a conversation, and the `Message` union."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -45,7 +43,7 @@ class UserMessage(_Spoken, frozen=True):
         data = self.data
         return data.get("tool_use_result", data.get("toolUseResult"))  # as a transcript spells it
 
-    def _to_wire(self) -> UserFrame:
+    def _to_wire(self) -> "UserFrame":
         body = _WrittenBody(list(self.content), role="user")
         return UserFrame(body, self.parent_tool_use_id, self.session_id, self.uuid)
 
@@ -66,7 +64,7 @@ class AssistantMessage(_Spoken, frozen=True):
     aborted: bool = False
     supersedes: list[str] | None = None
 
-    def _to_wire(self) -> AssistantFrame:
+    def _to_wire(self) -> "AssistantFrame":
         body = _WrittenBody(
             list(self.content),
             self.message_id,

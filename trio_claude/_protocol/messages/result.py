@@ -1,7 +1,5 @@
 """The message that ends a turn, and what it says about the turn."""
 
-from __future__ import annotations
-
 from typing import Any, TypeVar, overload
 
 import msgspec

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +20,8 @@ def to_json(value: object) -> bytes:
 
 def exact_json(name: str, value: object) -> Any:
     """`value` in builtin types. Raises for a number that JSON would silently turn into null."""
+    import json  # which is slow to import, and rarely needed
+
     plain = msgspec.to_builtins(value, enc_hook=_plain)
     try:
         json.dumps(plain, allow_nan=False)
