@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import repeat
-from operator import length_hint
 from typing import Any
 
 from msgspec.structs import force_setattr
@@ -18,15 +17,13 @@ from ..errors import BufferLimitError, JSONDecodeError, StreamError
 from ..messages.conversation import (
     AssistantFrame,
     AssistantMessage,
-    ConversationResetMessage,
     Message,
     PartialMessage,
     UserFrame,
     UserMessage,
 )
 from ..messages.envelope import Envelope
-from ..messages.result import ResultMessage
-from ..messages.system import ModelFallbackMessage, StatusMessage, SystemMessage
+from ..messages.system import SystemMessage
 from ..values.surrogates import mend_surrogates
 from .lines import (
     SYSTEM_TYPES,
@@ -64,57 +61,65 @@ class FrameDecoder:
         self._limit = max_line_bytes
         self._control_frames = control_frames
         self._results = ResultTracker(total_cost_usd)
-        self._partial: io.BytesIO | None = None  # the unfinished line
+        self._partial = io.BytesIO()  # the unfinished line
         self._skipping = False  # the rest of an over-long one
         # After an error, the lines that were not reached and what follows them.
         self._held: deque[bytes] = deque()
 
     def feed(self, data: bytes, frames: list[Frame]) -> None:
-        lines = io.BytesIO(data).readlines() if _NEWLINE in data else [data]  # spares a copy
-        if self._held or self._skipping or len(data) > self._limit:
-            self._held += lines
-            while self._held:
-                self._take_piece(self._held.popleft(), frames)
-            return
-        rest = None if data.endswith(b"\n") else lines.pop()
+        partial = self._partial
+        if self._held or self._skipping or partial.tell() + len(data) > self._limit:
+            return self._feed_slowly(data, frames)
+        if _NEWLINE not in data:
+            partial.write(data)
+            return None
+        lines = io.BytesIO(data).readlines()
+        if partial.tell():
+            partial.write(lines[0])
+            lines[0], self._partial = partial.getvalue(), io.BytesIO()
+        rest = b"" if data[-1] == _NEWLINE else lines.pop()
         unread = iter(lines)
         try:
-            if self._partial and lines:
-                self._take_piece(next(unread), frames)
             if len(lines) > _MANY and lines[1].startswith(b'{"type":"stream_event"'):
-                self._take_deltas(lines[-length_hint(unread) :], unread, frames)
+                self._take_deltas(lines, unread, frames)
             self._take(unread, frames)
         except StreamError:
-            self._held += [*unread, rest or b""]
+            self._held += [*unread, rest]
             raise
         if rest:
-            self._take_piece(rest, frames)
+            self._partial.write(rest)
+        return None
 
     def close(self, frames: list[Frame]) -> None:
         self.feed(b"\n", frames)
 
-    def _take_piece(self, piece: bytes, frames: list[Frame]) -> None:
-        """Take a line, or any part of one, minding the limit."""
-        ends = piece.endswith(b"\n")
-        if self._skipping:
-            self._skipping = not ends
-            return
-        partial, self._partial = self._partial or io.BytesIO(), None
-        room = self._limit - partial.tell()
-        if len(piece) - ends > room:
-            self._skipping = not ends
-            partial.write(piece[:room])
-            head = partial.getvalue()
-            raise BufferLimitError(
-                f"A line is longer than max_line_bytes ({self._limit:,}): {excerpt(head)}. "
-                "Raise that limit if lines so large are expected.",
-                head,
-            )
-        partial.write(piece)
-        if ends:
-            self._take([partial.getvalue()], frames)
-        else:
-            self._partial = partial
+    @property
+    def holds_input(self) -> bool:
+        return bool(self._partial.tell() or self._held or self._skipping)
+
+    def _feed_slowly(self, data: bytes, frames: list[Frame]) -> None:
+        """Piece by piece: after an error, or when a line may be over the limit."""
+        self._held += io.BytesIO(data)
+        while self._held:
+            piece = self._held.popleft()
+            ends = piece.endswith(b"\n")
+            if self._skipping:
+                self._skipping = not ends
+                continue
+            room = self._limit - self._partial.tell()
+            if len(piece) - ends > room:
+                self._skipping = not ends
+                self._partial.write(piece[:room])
+                head, self._partial = self._partial.getvalue(), io.BytesIO()
+                raise BufferLimitError(
+                    f"A line is longer than max_line_bytes ({self._limit:,}): {excerpt(head)}. "
+                    "Raise that limit if lines so large are expected.",
+                    head,
+                )
+            self._partial.write(piece)
+            if ends:
+                line, self._partial = self._partial.getvalue(), io.BytesIO()
+                self._take([line], frames)
 
     def _take_deltas(
         self, lines: list[bytes], unread: Iterator[bytes], frames: list[Frame]
@@ -127,6 +132,7 @@ class FrameDecoder:
         frames += events
 
     def _take(self, lines: Iterable[bytes], frames: list[Frame]) -> None:
+        spoken = self._results.spoken
         for line in lines:
             try:
                 wire = decode_known(line)
@@ -136,12 +142,28 @@ class FrameDecoder:
             message: Message
             if type(wire) is PartialMessage:  # these kinds are most lines, and need no more
                 message = wire
-            elif type(wire) is AssistantFrame:
-                message = wire.flatten()
-                self._results.assistant(message)
+            elif type(wire) is AssistantFrame:  # `flatten`, without the cost of calling it
+                body: Any = wire.message
+                message = AssistantMessage(
+                    body.content,
+                    wire.parent_tool_use_id,
+                    wire.session_id,
+                    wire.uuid,
+                    body.id,
+                    body.model,
+                    body.usage,
+                    body.stop_reason,
+                    wire.error,
+                    wire.aborted,
+                    wire.supersedes,
+                )
+                spoken.append(message)
             elif type(wire) is UserFrame:
-                message = wire.flatten()
-                self._results.user(message, line)
+                body = wire.message
+                message = UserMessage(
+                    body.content, wire.parent_tool_use_id, wire.session_id, wire.uuid
+                )
+                spoken.append(message)
             elif type(wire) is SystemMessage and wire.subtype not in SYSTEM_TYPES:
                 message = wire
             else:
@@ -149,6 +171,8 @@ class FrameDecoder:
                 continue
             force_setattr(message, "_line", line)
             frames.append(message)
+        if spoken:
+            self._results.catch_up()
 
     def _take_unusual(self, line: bytes, frames: list[Frame]) -> None:
         """Deal with a line that is not exactly one frame with only known parts."""
@@ -165,21 +189,11 @@ class FrameDecoder:
                 self._add(finish(decode_any(piece), piece), frames)
 
     def _add(self, frame: Frame, frames: list[Frame]) -> None:
-        match frame:
-            case ResultMessage():
-                self._results.result(frame)
-            case AssistantMessage():
-                self._results.assistant(frame)
-            case UserMessage():
-                self._results.user(frame, frame.raw)
-            case StatusMessage():
-                self._results.status(frame)
-            case ModelFallbackMessage():
-                self._results.retract(frame.retracted_message_uuids)
-            case ConversationResetMessage():
-                self._results.total_cost_usd = 0.0
-        if self._control_frames or isinstance(frame, Envelope):
-            frames.append(frame)
+        if isinstance(frame, Envelope):
+            self._results.note(frame)
+        elif not self._control_frames:
+            return
+        frames.append(frame)
 
 
 def _objects(line: bytes) -> Iterator[bytes]:
@@ -224,4 +238,4 @@ class Decoder:
 
     def close(self) -> list[Message]:
         """Return the messages still held, such as one on a last line without a newline."""
-        return self.feed(b"\n")
+        return self.feed(b"\n") if self._frames.holds_input else []

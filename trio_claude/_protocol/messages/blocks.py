@@ -106,7 +106,7 @@ ContentBlock: TypeAlias = (
 
 
 def text_of(blocks: Iterable[ContentBlock]) -> str:
-    return "".join(block.text for block in blocks if isinstance(block, TextBlock))
+    return "".join([block.text for block in blocks if isinstance(block, TextBlock)])
 
 
 def attachment(path: str | os.PathLike[str]) -> ImageBlock | DocumentBlock:

@@ -117,10 +117,9 @@ class AssistantFrame(Value, frozen=True, tag="assistant"):
     supersedes: list[str] | None = None
 
     def flatten(self) -> AssistantMessage:
-        body = self.message
-        content: Any = body.content
+        body: Any = self.message
         return AssistantMessage(
-            content,
+            body.content,
             self.parent_tool_use_id,
             self.session_id,
             self.uuid,
