@@ -157,9 +157,14 @@ class Keeper:
 
 
 def prctl(option: int, value: int) -> None:
-    import ctypes
+    # `ctypes` only adds types to this, and importing them would delay every session.
+    from _ctypes import _SimpleCData, call_function, dlopen, dlsym
 
-    ctypes.pythonapi.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+    class Word(_SimpleCData):  # type: ignore[type-arg]
+        _type_ = "L"
+
+    function = dlsym(dlopen(None), "prctl")  # type: ignore[arg-type]
+    call_function(function, (option, *map(Word, (value, 0, 0, 0))))
 
 
 def send(pid: int, number: int) -> bool:
