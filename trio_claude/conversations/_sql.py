@@ -31,6 +31,8 @@ _SCHEMA = (
         PRIMARY KEY (id, position))""",
 )
 
+_ROWS_A_STATEMENT = 20
+
 _Run = Callable[..., Any]
 _decode_info = msgspec.json.Decoder(ConversationInfo).decode
 
@@ -94,18 +96,19 @@ class SQLStore(ABC):
         """Commit the records that are not there yet."""
         with self._connected() as run:
             run("{begin}")
-            length, end = self._hold(run, lease), start + len(records)
-            if start > length:
+            # Each statement is a round trip that a turn waits for, so the usual case takes two.
+            about = to_json(info.cwd), info.updated_at.timestamp(), to_json(info)
+            end = start + len(records)
+            if run(
+                """UPDATE trio_claude_conversations
+                SET leased_until = {now} + ?, length = ?, cwd = ?, updated_at = ?, info = ?
+                WHERE id = ? AND epoch = ? AND leased_until IS NOT NULL
+                AND length >= ? AND length < ?""",
+                (self.lease_seconds, end, *about, lease.id, lease.epoch, start, end),
+            ).rowcount:
+                _insert(run, [(lease.id, n, r.name, r.data) for n, r in enumerate(records, start)])
+            elif start > (length := self._hold(run, lease)):
                 raise StoreError(f"The store has lost the end of {lease.id}, from record {length}.")
-            for position, record in enumerate(records[length - start :], length):
-                row = lease.id, position, record.name, record.data
-                run("INSERT INTO trio_claude_records VALUES (?, ?, ?, ?)", row)
-            if end > length:
-                run(
-                    """UPDATE trio_claude_conversations
-                    SET length = ?, cwd = ?, updated_at = ?, info = ? WHERE id = ?""",
-                    (end, to_json(info.cwd), info.updated_at.timestamp(), to_json(info), lease.id),
-                )
             run("COMMIT")
 
     def load(self, id: str) -> Sequence[Record]:
@@ -191,3 +194,11 @@ class SQLStore(ABC):
                 f"{self!r} has schema version {version}, and this release knows only version "
                 f"{SCHEMA_VERSION}. It was left as it is. Upgrade trio-claude."
             )
+
+
+def _insert(run: _Run, rows: Sequence[tuple[object, ...]]) -> None:
+    for first in range(0, len(rows), _ROWS_A_STATEMENT):
+        some = rows[first : first + _ROWS_A_STATEMENT]
+        places = ", ".join(["(?, ?, ?, ?)"] * len(some))
+        statement = f"INSERT INTO trio_claude_records VALUES {places} ON CONFLICT DO NOTHING"
+        run(statement, [value for row in some for value in row])
