@@ -72,4 +72,4 @@ fixtures: .venv/.ready
 	.venv/bin/python -m tests.recordings.record
 
 clean:
-	rm -rf .venv* .cli .*_cache .hypothesis benchmarks/corpora
+	rm -rf .venv* .cli .*_cache .hypothesis
