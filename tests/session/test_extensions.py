@@ -1,13 +1,14 @@
 """The seam: no way of starting a turn goes around an extension, and none can wedge a session."""
 
-from contextlib import asynccontextmanager
+import re
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 
 import pytest
 import trio
 
 import trio_claude as tc
-from tests.support import FOREVER, bash, next_result
+from tests.support import FOREVER, ROOT, bash, next_result
 from trio_claude._groups import lone_error
 from trio_claude._open import connect_with
 from trio_claude._session.seam.extension import Extension
@@ -131,6 +132,34 @@ async def test_a_hold_delays_and_a_refusal_leaves_the_session_usable(autojump_cl
         toy.act = partial(trio.sleep, 5)
         assert (await way(session)).text == "Go."
         assert trio.current_time() == 5
+
+
+def approval(approve):
+    """The example in the docs."""
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names := {})
+    return names["Approval"](approve)
+
+
+@pytest.mark.parametrize(
+    ("approve", "error", "seconds"),
+    [
+        (partial(trio.sleep, 1), None, 1),
+        (boom, KeyError, 0),
+        (trio.sleep_forever, TimeoutError, LIMIT),
+    ],
+    ids=["refuses", "raises", "hangs"],
+)
+async def test_the_documented_example(autojump_clock, approve, error, seconds):
+    fake, refusals = FakeCLI(), []
+    with pytest.raises(error) if error else nullcontext():
+        async with open_with(fake.options(), approval(lambda content: approve())) as session:
+            try:
+                await session.ask("Go.")
+            except tc.ClaudeError as refusal:
+                refusals.append(str(refusal))
+    assert (fake.prompts, trio.current_time()) == ([], seconds)
+    assert refusals == ([] if error else ["That prompt was not approved."])
 
 
 async def test_a_held_result_is_not_known_and_a_refused_one_never_is(autojump_clock):
