@@ -1,12 +1,15 @@
-"""The library's errors. Each pickles, and each message says what to do next.
+"""The library's errors and its logger. Each error pickles, and says what to do next.
 
 Those that carry messages live beside them: in `_protocol/errors.py` and `_protocol/result.py`.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 from typing import Any
+
+log = logging.getLogger("trio_claude")
 
 
 def with_stderr(message: str, stderr: str) -> str:

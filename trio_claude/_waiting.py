@@ -1,9 +1,25 @@
-"""Time-outs that do not blame another process for this one's delays."""
+"""Waiting for another task, and time-outs that do not blame another process for our delays."""
+
+from typing import Generic, TypeVar
 
 import trio
 
+T = TypeVar("T")
+
 _STEPS = 20
 _LATE = 0.05
+
+
+class Pending(Generic[T]):
+    """A value that another task supplies. It stays `None` if that task gives up."""
+
+    def __init__(self) -> None:
+        self.value: T | None = None
+        self.settled = trio.Event()
+
+    def settle(self, value: T | None = None) -> None:
+        self.value = value
+        self.settled.set()
 
 
 async def set_within(event: trio.Event, seconds: float) -> bool:

@@ -7,10 +7,10 @@ error, so the only safe course is to end the session with the question still ope
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 import trio
@@ -27,31 +27,18 @@ from .._protocol.state import State
 from .._protocol.values.base import present
 from .._protocol.values.salvage import salvage
 from .calling import acts_for, call
-from .guards import GuardOptions, Guards
+from .guards import Guards
 from .mounted import MountedServer, is_server_object
+from .options import CallbackOptions
 from .tools import ToolServer
 
-ElicitationCallback: TypeAlias = Callable[
-    [mcp.ElicitationRequest], Awaitable[mcp.ElicitationReply] | mcp.ElicitationReply
-]
 _Job: TypeAlias = Callable[[], Awaitable[Mapping[str, Any]]]
-
-
-class Callbacks(GuardOptions, Protocol):
-    """The part of `Options` that the dispatcher reads."""
-
-    @property
-    def on_elicitation(self) -> ElicitationCallback | None: ...
-    @property
-    def python_tools(self) -> Sequence[Callable[..., Any]]: ...
-    @property
-    def mcp_servers(self) -> Mapping[str, Any]: ...
 
 
 class Dispatcher:
     def __init__(
         self,
-        callbacks: Callbacks,
+        callbacks: CallbackOptions,
         nursery: trio.Nursery,
         state: State,
         answer: Callable[[Reply], None],

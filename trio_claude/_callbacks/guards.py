@@ -7,9 +7,9 @@ runs a skill's shell commands past both the gate and `PreToolUse`. Those are put
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import trio
 from msgspec.structs import replace
@@ -22,36 +22,14 @@ from .._protocol.callbacks.permissions import Allow, Deny, PermissionRequest, pe
 from .._protocol.state import State
 from .calling import call
 from .hooks import Hook
-from .people import PlanCallback, QuestionCallback, put_plan, put_questions
+from .options import CallbackOptions, takes_requests
+from .people import put_plan, put_questions
 
-PermissionCallback: TypeAlias = Callable[
-    [PermissionRequest], Awaitable[Allow | Deny] | Allow | Deny
-]
 Answer: TypeAlias = Mapping[str, Any]
 
 _HOOK_TIMEOUT = 600.0  # as the CLI's own
 _WE_KEEP_TIME = 2_000_000  # seconds: about the most that the CLI's timers take
 _HOOK_INPUT_LAG = 1.0
-
-
-class GuardOptions(Protocol):
-    """The part of `Options` that the guards read."""
-
-    @property
-    def can_use_tool(self) -> PermissionCallback | None: ...
-    @property
-    def on_question(self) -> QuestionCallback | None: ...
-    @property
-    def on_plan(self) -> PlanCallback | None: ...
-    @property
-    def hooks(self) -> Sequence[Hook]: ...
-    @property
-    def allowed_tools(self) -> Sequence[str]: ...
-
-
-def takes_requests(options: GuardOptions) -> bool:
-    """Whether the CLI is to send us its permission requests."""
-    return bool(options.can_use_tool or options.on_question or options.on_plan)
 
 
 class Registration(NamedTuple):
@@ -64,7 +42,7 @@ class Registration(NamedTuple):
 
 
 class Guards:
-    def __init__(self, options: GuardOptions, state: State) -> None:
+    def __init__(self, options: CallbackOptions, state: State) -> None:
         self._options = options
         self._state = state
         self._gate = options.can_use_tool

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 import msgspec
 
 from .._protocol.callbacks.people import Plan, Question
 from .._protocol.callbacks.permissions import Allow, Deny, PermissionRequest
 from .._protocol.values.salvage import salvage
-
-_Reply: TypeAlias = str | Sequence[str] | Deny
-QuestionCallback: TypeAlias = Callable[[Question], Awaitable[_Reply] | _Reply]
-PlanCallback: TypeAlias = Callable[[Plan], Awaitable[Allow | Deny] | Allow | Deny]
 
 
 async def put_questions(

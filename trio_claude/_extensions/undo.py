@@ -61,7 +61,7 @@ class Undo(Extension):
         why = f"it took more than {LIMIT:g} s"
         with trio.move_on_after(LIMIT):
             try:
-                if raised or not answered:
+                if raised is not None or not answered:
                     await self._rewind(rewind_files(prompt.id, False))
                 return None
             except ClaudeError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._callbacks.guards import takes_requests
+from .._callbacks.options import takes_requests
 from .._errors import OptionsError
 from .._protocol.callbacks.mcp import PYTHON_SERVER
 from .launching import is_far

@@ -10,10 +10,14 @@ from functools import cache
 from operator import attrgetter
 from typing import Any, Literal, Self, TypeAlias, get_args
 
-from .._callbacks.dispatcher import ElicitationCallback
-from .._callbacks.guards import PermissionCallback, takes_requests
 from .._callbacks.hooks import Hook
-from .._callbacks.people import PlanCallback, QuestionCallback
+from .._callbacks.options import (
+    ElicitationCallback,
+    PermissionCallback,
+    PlanCallback,
+    QuestionCallback,
+    takes_requests,
+)
 from .._protocol.callbacks.mcp import PYTHON_SERVER
 from .._protocol.callbacks.permissions import PermissionMode
 from .._protocol.decoding.decoder import MAX_LINE_BYTES

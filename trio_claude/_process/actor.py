@@ -10,7 +10,7 @@ from typing import Protocol
 
 import trio
 
-from .._errors import ClaudeError
+from .._errors import ClaudeError, log
 from .._options.conflicts import has_history
 from .._options.options import Options
 from .._protocol.decoding.decoder import FrameDecoder
@@ -22,7 +22,7 @@ from .launch import Launch
 from .outbox import Outbox
 from .reports import Exit
 from .stderr import StderrLog
-from .trace import log, received
+from .trace import received
 
 _FRAMES_PER_STEP = 200
 _LONG_PAUSE = 10.0

@@ -8,34 +8,28 @@ from contextlib import suppress
 
 import trio
 
+from .._errors import log
+from .._waiting import Pending
 from . import trace
 from .child import Child
 
 
-class Outgoing:
-    """A line for the CLI. `settled` is set once it is `written`, or never will be."""
-
-    def __init__(self, line: bytes) -> None:
-        self.line = line
-        self.written = False
-        self.settled = trio.Event()
-
-
 class Outbox:
     def __init__(self) -> None:
-        self._lines: deque[Outgoing] = deque()
+        self._lines: deque[tuple[bytes, Pending[bool]]] = deque()
         self._idle_writer = trio.lowlevel.ParkingLot()
         self._writing: trio.CancelScope | None = None
         self.closed = False
 
-    def write(self, line: bytes, /) -> Outgoing:
-        outgoing = Outgoing(line)
+    def write(self, line: bytes, /) -> Pending[bool]:
+        """Settled with `True` once the line is written, or with `None` once it never will be."""
+        written: Pending[bool] = Pending()
         if self.closed:
-            outgoing.settled.set()
+            written.settle()
         else:
-            self._lines.append(outgoing)
+            self._lines.append((line, written))
             self._idle_writer.unpark_all()
-        return outgoing
+        return written
 
     def close(self) -> None:
         self.closed = True
@@ -50,11 +44,10 @@ class Outbox:
                 if not self._lines:
                     await self._idle_writer.park()
                     continue
-                if trace.log.isEnabledFor(logging.DEBUG):
-                    trace.sent(child.pid, self._lines[0].line)
-                await child.write(self._lines[0].line)
-                self._lines[0].written = True
-                self._lines.popleft().settled.set()
+                if log.isEnabledFor(logging.DEBUG):
+                    trace.sent(child.pid, self._lines[0][0])
+                await child.write(self._lines[0][0])
+                self._lines.popleft()[1].settle(True)
         self.closed = True
         while self._lines:
-            self._lines.popleft().settled.set()
+            self._lines.popleft()[1].settle()

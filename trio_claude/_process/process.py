@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import marshal
 import os
 import shutil
@@ -13,7 +12,7 @@ from contextlib import ExitStack, suppress
 
 import trio
 
-from .._errors import ProcessError
+from .._errors import ProcessError, log
 from .._groups import lone_error
 from .._waiting import set_within
 from . import keeper
@@ -30,8 +29,6 @@ _RUN_KEEPER = "import sys; sys.path.append(sys.argv[1]); import keeper; keeper.m
 _KEEPER_ARGUMENTS = ("-I", "-S", "-B", "-c", _RUN_KEEPER, os.path.dirname(keeper.__file__))
 # Longer than the keeper's whole ladder, so it only matters if the keeper itself is stuck.
 _KEEPER_LIMIT = 3.8
-
-_log = logging.getLogger("trio_claude")
 
 
 class KeptProcess:
@@ -93,7 +90,7 @@ class KeptProcess:
                 nursery.start_soon(self._hear_reports, gone)
                 await self._stopped.wait()
                 if not await set_within(gone, _KEEPER_LIMIT):
-                    _log.warning("The keeper of CLI %s is stuck, and is being killed.", self.pid)
+                    log.warning("The keeper of CLI %s is stuck, and is being killed.", self.pid)
                     nursery.cancel_scope.cancel()
         # Its end of the lifeline closes as it exits, so this is a formality unless it is stuck.
         self._keeper.kill()

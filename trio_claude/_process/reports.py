@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import trio
 
-from .._errors import ClaudeError, CLINotFoundError, OptionsError, ProcessError
+from .._errors import ClaudeError, CLINotFoundError, OptionsError, ProcessError, log
 from .discovery import HOW_TO_INSTALL
 from .launch import Launch
-from .trace import log
 
 
 class Exit(NamedTuple):

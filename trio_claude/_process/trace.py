@@ -6,13 +6,10 @@ are logged. The conversation is logged as it is, each frame cut to a readable le
 
 from __future__ import annotations
 
-import logging
-
+from .._errors import log
 from .._protocol.control.frames import ControlRequest, ControlResponse
 from .._protocol.decoding.lines import Frame, decode_known
 from .._protocol.messages.envelope import Envelope
-
-log = logging.getLogger("trio_claude")
 
 _LENGTH = 2000
 

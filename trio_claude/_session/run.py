@@ -87,8 +87,7 @@ async def _run(
             await ending.stopping.wait()
         finally:
             ending.stop(End.CLOSED)
-            if len(nursery.child_tasks) > 1:
-                nursery.cancel_scope.cancel()
+            nursery.cancel_scope.cancel()
 
     try:
         launch = await runner.open(handle, prepare(options))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from .._errors import log
 from .._options.store import ConversationInfo
 from .._process.folders import KEY_LENGTH, project_key
 from .._protocol.errors import ConversationNotFoundError
@@ -18,7 +18,6 @@ from ._files import ID, SIDE_FILE, TRANSCRIPT, Files, laid_out
 from ._summary import blank, summarised
 
 _BLOCK = 1024 * 1024
-_log = logging.getLogger("trio_claude")
 
 
 class InDirectory:
@@ -107,7 +106,7 @@ def _scan(folder: str | Path) -> Sequence[os.DirEntry[str]]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        _log.warning("Left out a folder of conversations: %s", error)
+        log.warning("Left out a folder of conversations: %s", error)
         return []
 
 
@@ -119,5 +118,5 @@ def _describe(id: str, path: str, changed: float) -> ConversationInfo | None:
             while data := file.read1(_BLOCK):
                 info = summarised(info, data + file.readline(), updated_at)
     except OSError as error:
-        _log.warning("Left out a conversation: %s", error)
+        log.warning("Left out a conversation: %s", error)
     return info if info.cwd or info.title else None

@@ -6,7 +6,6 @@ A turn's entries come before its result, so the result waits for one commit of a
 from __future__ import annotations
 
 import dataclasses
-import logging
 import os
 import re
 import time
@@ -17,7 +16,7 @@ from functools import partial
 import msgspec
 import trio
 
-from .._errors import ClaudeError, OptionsError
+from .._errors import ClaudeError, OptionsError, log
 from .._options.declaring import absolute
 from .._options.launching import is_far
 from .._options.options import Options
@@ -37,8 +36,6 @@ _RETRY_DELAY = 0.25
 _LONGEST_WAIT = 3 * CALL_LIMIT
 _CLOSE_LIMIT = 1.0
 _PATH = re.compile(rf".*/({ID.pattern})(?:\.jsonl|/({SIDE_FILE.pattern}))", re.DOTALL)
-
-_log = logging.getLogger("trio_claude")
 
 
 class _Entries(msgspec.Struct, rename="camel"):
@@ -246,7 +243,7 @@ class Saver(Extension):
                 await self._fetch_outputs()
             await call_store(save_and_let_go)
         if behind := [writer.id for writer in writers if writer.behind]:
-            _log.warning("The store has not taken the end of %s.", " and ".join(behind))
+            log.warning("The store has not taken the end of %s.", " and ".join(behind))
         elif not self._given_up:
             self._unsaved.clear()
         self._given_up = True

@@ -6,7 +6,6 @@ that branch: the rest of a reply with parallel tool calls, and what a compaction
 
 from __future__ import annotations
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -14,14 +13,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import force_setattr
 
+from .._errors import log
 from .._protocol.decoding.lines import UNREADABLE
 from .._protocol.messages.blocks import ContentBlock, ToolResultBlock
 from .._protocol.messages.conversation import AssistantFrame, Body, Message, UserFrame
 from .._protocol.messages.system import CompactBoundaryMessage
 from .._protocol.values.salvage import salvage
 from .._protocol.values.surrogates import mend_surrogates
-
-_log = logging.getLogger("trio_claude")
 
 
 class _Attachment(msgspec.Struct, gc=False):
@@ -86,7 +84,7 @@ class Transcript:
 
     def _before(self, entry: _Entry) -> str:
         """Its parent's line is damaged. The history before that is still the conversation."""
-        _log.warning("A transcript lacks the entry before %s, so a message is missing.", entry.uuid)
+        log.warning("A transcript lacks the entry before %s, so a message is missing.", entry.uuid)
         order = list(self.entries)
         return order[order.index(str(entry.uuid)) - 1]
 

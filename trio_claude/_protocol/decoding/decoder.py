@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import logging
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ from typing import Any
 
 from msgspec.structs import force_setattr
 
+from ..._errors import log
 from ..errors import BufferLimitError, JSONDecodeError, StreamError
 from ..messages.conversation import (
     AssistantFrame,
@@ -42,7 +42,6 @@ MAX_LINE_BYTES = 128 * 1024 * 1024
 
 _NEWLINE = ord("\n")
 _MANY = 16
-_log = logging.getLogger("trio_claude")
 # White space, and the terminal's escape sequences: CSI, OSC and the short ones.
 _NOISE = r"\s|\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b]*+(?:\x07|\x1b\\)|[ -/]*+[0-z|-~])"
 _skip_space = re.compile(f"(?:{_NOISE})*+").match
@@ -179,7 +178,7 @@ class FrameDecoder:
         line = line[_skip_noise(line).end() :].rstrip()  # type: ignore[union-attr]
         if not line.startswith(b"{"):
             if line:
-                _log.warning("Skipped a line that is not a JSON object: %s", excerpt(line))
+                log.warning("Skipped a line that is not a JSON object: %s", excerpt(line))
             return
         line = mend_surrogates(line)
         try:

@@ -6,21 +6,13 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import trio
-
 from ..._errors import ControlError
 from ..._process.outbox import Outbox
 from ..._protocol.control.frames import Reply, reply_line, request_line
 from ..._protocol.control.requests import INTERRUPT, Request, apply_settings
 from ..._protocol.state import State
-from ..._waiting import set_within
+from ..._waiting import Pending, set_within
 from ..ending import Ending
-
-
-class _Pending:
-    def __init__(self) -> None:
-        self.reply: Reply | None = None
-        self.settled = trio.Event()
 
 
 class Requests:
@@ -38,7 +30,7 @@ class Requests:
         self._on_input = on_input
         self._state = state
         self._ending = ending
-        self._pending: dict[str, _Pending] = {}
+        self._pending: dict[str, Pending[Reply]] = {}
         # Each `env` that the CLI is sent replaces the one before, so each must hold both of these.
         self._programs_env: Mapping[str, Any] = {}
         self._added_env: dict[str, str] = {}
@@ -76,29 +68,28 @@ class Requests:
     async def ask(self, request: Request, limit: float, limit_name: str = "") -> dict[str, Any]:
         await self._ending.check_open()
         request_id = self.tell(request)
-        self._pending[request_id] = pending = _Pending()
+        pending = self._pending[request_id] = Pending()
         self._wake_pump()
         try:
             await set_within(pending.settled, limit)
         finally:
             self._pending.pop(request_id, None)
-        if pending.reply is None:
+        if (reply := pending.value) is None:
             await self._ending.check_open()
             raise ControlError(
                 f"The CLI did not answer {request.subtype!r} within {limit:g} s. "
                 f"If it is only slow, raise {limit_name}."
             )
-        if pending.reply.subtype != "success":
-            raise ControlError(f"The CLI refused {request.subtype!r}: {pending.reply.error}")
+        if reply.subtype != "success":
+            raise ControlError(f"The CLI refused {request.subtype!r}: {reply.error}")
         if request.subtype == "set_model":
             self._state.set_model(request.fields.get("model"))
-        return pending.reply.response or {}
+        return reply.response or {}
 
     def settle(self, reply: Reply) -> None:
         if pending := self._pending.pop(reply.request_id, None):  # a late one finds nobody
-            pending.reply = reply
-            pending.settled.set()
+            pending.settle(reply)
 
     def abandon_all(self) -> None:
         for pending in self._pending.values():
-            pending.settled.set()
+            pending.settle()

@@ -8,15 +8,15 @@ from typing import Any
 
 import trio
 
-from ..._errors import ClaudeError, SessionClosedError
+from ..._errors import ClaudeError, SessionClosedError, log
 from ..._groups import is_cancellation, lone_error
 from ..._process.launch import Launch
-from ..._process.trace import log
 from ..._protocol.control.frames import ControlRequest, Reply
 from ..._protocol.control.requests import Request
 from ..._protocol.decoding.lines import Frame
 from ..._protocol.messages.result import ResultMessage
 from ..._protocol.state import Prompt
+from ..._waiting import Pending
 from ..ending import Ending
 from .extension import Extension, SessionHandle
 
@@ -24,13 +24,6 @@ LIMIT = 60.0  # for entering, and for each hold
 CLOSE_LIMIT = 1.5  # for all holds and all leaving together, once the CLI is reaped
 
 _METHODS = [name for name in vars(Extension) if not name.startswith("_")]
-
-
-class _HeldResult:
-    def __init__(self, result: ResultMessage) -> None:
-        self.result = result  # which keeps its id from being used again
-        self.error: ClaudeError | None = None
-        self.released = trio.Event()
 
 
 class ExtensionRunner:
@@ -45,7 +38,9 @@ class ExtensionRunner:
             for name in _METHODS
         }
         self._entered: list[tuple[trio.Event, trio.Event]] = []  # when to leave, and when it has
-        self._held: dict[int, _HeldResult] = {}
+        # By id. Each has the result too, which keeps that id from being used again.
+        self._held: dict[int, tuple[Pending[ClaudeError], ResultMessage]] = {}
+        self._holds_results = bool(self._methods["before_result"])  # even after it has failed
         self._scopes: set[trio.CancelScope] = set()  # those that closing cuts short
         self._close_by = math.inf
 
@@ -91,8 +86,8 @@ class ExtensionRunner:
             scope.deadline = min(scope.deadline, self._close_by)
         if self._held or self._entered:
             with trio.CancelScope(shield=True):  # bounded by those deadlines
-                for held in list(self._held.values()):
-                    await held.released.wait()
+                for refusal, _ in list(self._held.values()):
+                    await refusal.settled.wait()
                 for leave, left in reversed(self._entered):
                     leave.set()
                     await left.wait()
@@ -132,27 +127,28 @@ class ExtensionRunner:
             raise refusal
 
     def hold_result(self, result: ResultMessage) -> None:
-        if self._methods["before_result"]:
-            self._held[id(result)] = held = _HeldResult(result)
-            self._nursery.start_soon(self._before_result, held)
+        if self._holds_results:
+            self._held[id(result)] = Pending(), result
+            self._nursery.start_soon(self._before_result, result)
 
     @trio.lowlevel.enable_ki_protection
-    async def _before_result(self, held: _HeldResult) -> None:
+    async def _before_result(self, result: ResultMessage) -> None:
         with trio.CancelScope(shield=True):  # a cancelled session's last result counts too
-            held.error = await self._hold("before_result", held.result) or self._ending.fault()
-        if held.error is None:
-            del self._held[id(held.result)]
-        held.released.set()
+            error = await self._hold("before_result", result) or self._ending.fault()
+        self._held[id(result)][0].settle(error)
+        if error is None:
+            del self._held[id(result)]
 
     def is_holding(self, result: ResultMessage) -> bool:
         return id(result) in self._held
 
     async def released(self, result: ResultMessage) -> ClaudeError | None:
         """Wait until the program may have this result, or return the error in its place."""
-        if (held := self._held.get(id(result))) is None:
+        if not self.is_holding(result):
             return None
-        await held.released.wait()
-        error = await self._ending.error() if self._ending.fault() else held.error
+        refusal = self._held[id(result)][0]
+        await refusal.settled.wait()
+        error = await self._ending.error() if self._ending.fault() else refusal.value
         self._held.pop(id(result), None)
         return error
 

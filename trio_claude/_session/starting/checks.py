@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from os.path import normpath, realpath
 from typing import Any, TypeAlias
 
-from ..._errors import ControlError, OptionsError
+from ..._errors import ControlError, OptionsError, log
 from ..._options.conflicts import has_history
 from ..._options.launching import is_far
 from ..._options.options import Options
-from ..._process.trace import log
 from ..._protocol.control import requests
 from ..._protocol.control.replies import SettingsReport, Setup
 from ..._protocol.messages.system import InitMessage

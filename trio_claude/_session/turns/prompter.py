@@ -130,9 +130,9 @@ class Prompter:
             await self._pass_over_continued()
         await self._admit(prompt, alone=False)
         self._router.send(prompt)
-        outgoing = self._requests.write_prompt(line)
-        await outgoing.settled.wait()
-        if not outgoing.written:
+        written = self._requests.write_prompt(line)
+        await written.settled.wait()
+        if not written.value:
             await self._ending.raise_error()
 
     async def command(self, text: str) -> ResultMessage:
