@@ -25,7 +25,7 @@ async def connect(nursery: trio.Nursery, options: Options | None = None) -> Sess
     A callback's exception comes out of that nursery. A start that fails or is cancelled leaves
     nothing behind.
     """
-    return await connect_with(nursery, checked(options))
+    return await connect_with(nursery, or_default(options))
 
 
 async def connect_with(nursery: trio.Nursery, options: Options, *more: Extension) -> Session:
@@ -55,7 +55,7 @@ def _extensions(options: Options) -> Iterator[Extension]:
         yield Undo(options, connect)
 
 
-def checked(options: Options | None) -> Options:
+def or_default(options: Options | None) -> Options:
     if not isinstance(options, Options | None):
         raise TypeError(f"options must be an Options, not a {type(options).__name__}.")
     return options or Options()
@@ -91,7 +91,7 @@ async def query(
     `rewind_on_failure` is as in `Session.turn`, so it does not undo what Bash changed.
     """
     if rewind_on_failure:
-        options = checked(options).replace(enable_file_checkpointing=True)
+        options = or_default(options).replace(enable_file_checkpointing=True)
     async with open_session(options) as session:
         async with session.turn(prompt, expand=expand, rewind_on_failure=rewind_on_failure) as turn:
             yield turn

@@ -15,7 +15,7 @@ from typing import Protocol, Self, TypeAlias, runtime_checkable
 import trio
 
 from ._errors import OptionsError
-from ._open import checked, query
+from ._open import or_default, query
 from ._options.options import Options
 from ._portal.thread import Portal
 from ._protocol.control.prompts import check_prompt
@@ -112,7 +112,7 @@ class ClaudeAgent:
     """A `CodingAgent` that runs each prompt in a new Claude Code session."""
 
     def __init__(self, options: Options | None = None) -> None:
-        self._options = checked(options)
+        self._options = or_default(options)
 
     def run(self, prompt: Prompt) -> AgentStream:
         """Start working on `prompt` at once, and return the stream of events.

@@ -13,7 +13,7 @@ import trio
 
 from .._errors import ClaudeError, OptionsError, SessionClosedError
 from .._groups import lone_error
-from .._open import checked, connect
+from .._open import connect, or_default
 from .._options import checks
 from .._options.options import Options
 from .._protocol.control.prompts import PromptInput
@@ -178,7 +178,7 @@ async def open_pool(
     all of them are gone afterwards. With `reuse`, a CLI that has left nothing behind is cleared
     and used again, for the same options and folder.
     """
-    options = checked(options)
+    options = or_default(options)
     checks.count("size", size)
     if is_one_of_a_kind(options):
         raise OptionsError(
