@@ -25,7 +25,7 @@ from .measure import Row, interleave, middle_half, ratio
 
 
 async def import_cpu(package: ModuleType) -> float:
-    """Of a new interpreter. This one has imported the package, and so has written its bytecode."""
+    """Of a new interpreter. A first round may have to write bytecode, which the median hides."""
     command = [sys.executable, "-c", f"import {package.__name__}"]
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     await trio.run_process(command, cwd=Path(package.__path__[0]).parent)

@@ -158,3 +158,16 @@ async def random_session(chance):
             async with trio.open_nursery() as nursery:
                 for name in "abc":
                     nursery.start_soon(task, name)
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+async def test_a_cancelled_borrower_gives_its_slot_back(autojump_clock, reuse):
+    async def scenario(region):
+        async with tc.open_pool(FakeCLI().options(), size=1, reuse=reuse) as pool:
+            with region:
+                async with pool.session() as session:
+                    await session.ask("one")
+            with trio.fail_after(60):
+                assert [result.text for result in await pool.map(["two"])] == ["two"]
+
+    assert await cancel_everywhere(scenario, region=True) > 5

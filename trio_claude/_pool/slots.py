@@ -63,8 +63,8 @@ class Loan:
 
     async def end_session(self) -> None:
         if self.cli:
-            await trio.aclose_forcefully(self.cli.session)
-            with trio.CancelScope(shield=True):  # its task is about to end
+            with trio.CancelScope(shield=True):  # bounded by the keeper's ladder
+                await trio.aclose_forcefully(self.cli.session)
                 await self.ended.wait()
 
     def keep(self, cli: Running) -> None:

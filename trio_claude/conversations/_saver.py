@@ -154,7 +154,7 @@ class Saver(Extension):
         self._due.set()
 
     def _writer(self, id: str) -> Writer:
-        return self._writers.get(id) or self._writers.setdefault(id, Writer(self._store, id))
+        return self._writers.setdefault(id, Writer(self._store, id))
 
     async def before_result(self, result: ResultMessage) -> StoreError | None:
         if any(result is each for each in self._unmirrored):
