@@ -156,7 +156,7 @@ async def continue_turn(session):
     ],
     ids=["continue_turn", "ask", "send", "wait_idle", "messages"],
 )
-async def test_no_way_of_going_on_with_a_deferred_call_passes_a_spent_budget(model, go_on):
+async def test_under_a_spent_budget_a_deferred_call_is_kept_and_does_not_run(model, go_on):
     model.add(bash("echo 1 >> log"), "Continued.")
     budget, asked = tc.Budget(1e-9), []
     first = await tc.ask("Go.", deciding(model, tc.Defer(), budget=budget))
@@ -164,8 +164,9 @@ async def test_no_way_of_going_on_with_a_deferred_call_passes_a_spent_budget(mod
     async with tc.open_session(options.replace(hooks=[tc.Hook("PreToolUse", asked.append)])) as s:
         with pytest.raises(tc.BudgetError):
             await go_on(s)
-        await s.usage()  # a round trip, in which a call that was let go would be asked about
     assert (asked, log_of(model), len(model.requests)) == ([], "", 1)
+    assert (await continued(model, tc.Allow(), first))[1].text == "Continued."
+    assert log_of(model) == "1\n"
 
 
 async def test_leaving_a_continued_turn_interrupts_it(model):

@@ -90,3 +90,7 @@ def _checked(given: HookInput, specific: dict[str, Any]) -> dict[str, Any]:
 def unreadable_answer(error: msgspec.ValidationError | LookupError) -> dict[str, Any]:
     """For a call that could not be put to its hook. On an error, some CLIs run the tool."""
     return {"decision": "block", "reason": f"The application could not read this request: {error}"}
+
+
+def deferral() -> dict[str, Any]:
+    return hook_answer(HookInput(event="PreToolUse"), Defer())

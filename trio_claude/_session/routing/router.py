@@ -9,7 +9,8 @@ import trio
 
 from ..._callbacks.caller import caller_of
 from ..._callbacks.dispatcher import Dispatcher
-from ..._protocol.control.frames import ControlCancel, ControlRequest, ControlResponse
+from ..._protocol.callbacks.hook_answers import deferral
+from ..._protocol.control.frames import ControlCancel, ControlRequest, ControlResponse, Reply
 from ..._protocol.decoding.lines import Frame
 from ..._protocol.errors import BufferLimitError
 from ..._protocol.messages.conversation import Message
@@ -43,6 +44,7 @@ class Router:
         # A turn that the CLI is continuing. Its callbacks wait until the program has taken it.
         self.continued: TurnMailbox | None = None
         self._waiting_calls: dict[str, ControlRequest] = {}
+        self._deferring = False  # whether that turn was refused, and is to be deferred again
         self._state = state
         self._requests = requests
         self._dispatcher = dispatcher
@@ -77,8 +79,18 @@ class Router:
         self.continued = None
         if not turn.ended.is_set():
             self._contexts[turn.prompt] = contextvars.copy_context()
-        while self._waiting_calls:
-            self._start_callback(self._waiting_calls.pop(next(iter(self._waiting_calls))))
+        self._go_through_waiting_calls()
+
+    def defer_continued(self) -> None:
+        """Ending the session with its hook unanswered would record the call as rejected."""
+        self._deferring = True
+        self._state.expect_deferral()
+        self._go_through_waiting_calls()
+
+    def _go_through_waiting_calls(self) -> None:
+        calls, self._waiting_calls = self._waiting_calls, {}
+        for call in calls.values():
+            self._on_call(call)
 
     def disown(self, turn: TurnMailbox) -> None:
         """Nobody will read this turn, so its messages are unclaimed."""
@@ -170,12 +182,8 @@ class Router:
                     self._requests.settle(reply)
                 case Continued(prompt):
                     self._turn = self.continued = TurnMailbox(prompt, self._limit, self._wake_pump)
-                case ControlRequest(request_id, {"subtype": "hook_callback" | "can_use_tool"}) if (
-                    self.continued
-                ):
-                    self._waiting_calls[request_id] = decision
                 case ControlRequest():
-                    self._start_callback(decision)
+                    self._on_call(decision)
                 case ControlCancel(request_id):
                     self._waiting_calls.pop(request_id, None)
                     self._dispatcher.withdraw(request_id)
@@ -183,6 +191,17 @@ class Router:
             self._changed.unpark_all()
         for init in inits:  # last, since it may raise
             self._check_init(init)
+
+    def _on_call(self, call: ControlRequest) -> None:
+        match call.request if self.continued else None:
+            case {"input": {"hook_event_name": "PreToolUse"}} if self._deferring:
+                self._requests.answer(Reply(call.request_id, response=deferral()))
+            case {"subtype": "hook_callback"} if self._deferring:
+                self._start_callback(call)
+            case {"subtype": "hook_callback" | "can_use_tool"}:
+                self._waiting_calls[call.request_id] = call
+            case _:
+                self._start_callback(call)
 
     def _start_callback(self, request: ControlRequest) -> None:
         context = self._contexts.get(self._state.current, self._last_context).copy()

@@ -9,9 +9,11 @@ import trio
 
 from ..._callbacks.caller import caller_of
 from ..._callbacks.dispatcher import Dispatcher
+from ..._errors import ClaudeError
 from ..._options.options import Options
 from ..._protocol.messages.result import ResultMessage
 from ..._protocol.state import Prompt, State
+from ..._waiting import set_within
 from ..ending import Ending
 from ..routing.idle import IdleTimer
 from ..routing.mailbox import TurnMailbox
@@ -20,6 +22,8 @@ from ..routing.router import Router
 from ..seam.runner import ExtensionRunner
 from .active import ActiveTurn
 from .unclaimed import Unclaimed
+
+_DEFER_LIMIT = 10.0  # reached only if no hook matches the call
 
 
 class Prompter:
@@ -157,12 +161,17 @@ class Prompter:
             raise
 
     async def _take_continued(self) -> TurnMailbox | None:
-        """If it is refused, its callbacks go on waiting, and so its deferred call does not run."""
+        """If it is refused, its call is deferred again, and is there for a later session."""
         async with self._continuing:
             await self._ending.check_open()
             if turn := self._router.continued:
-                if not turn.ended.is_set():
-                    await self._extensions.before_turn(turn.prompt)
+                try:
+                    if not turn.ended.is_set():
+                        await self._extensions.before_turn(turn.prompt)
+                except ClaudeError:
+                    self._router.defer_continued()
+                    await set_within(turn.ended, _DEFER_LIMIT)
+                    raise
                 self._router.take_continued(turn)
             return turn
 
