@@ -10,15 +10,23 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psycopg
 import pytest
 import trio
+import trio.testing
 
 import trio_claude as tc
 from tests.support import FOREVER, bash, first_delta, needs, next_result, python, read_until, until
-from trio_claude.conversations import Conversations, PostgresStore, SQLiteStore
+from trio_claude.conversations import (
+    ConversationInfo,
+    Conversations,
+    PostgresStore,
+    Record,
+    SQLiteStore,
+)
 from trio_claude.testing import FakeCLI, Text, ToolCall, check_store
 
 HOST = """
@@ -213,6 +221,41 @@ async def test_cancellation_does_not_wait_for_a_hung_store(tmp_path, caplog):
         nursery.cancel_scope.cancel()
     assert "has not taken the end" in caplog.text
     release.set()
+
+
+async def test_a_turn_counts_as_saved_though_what_follows_it_is_not(tmp_path, caplog):
+    began, gates = threading.Event(), [threading.Event(), threading.Event()]
+    next_gate = iter(gates).__next__
+
+    class Slow(SQLiteStore):
+        def append(self, *args):
+            began.set()
+            next_gate().wait()
+            super().append(*args)
+
+    async with tc.open_session(FakeCLI().options(store=Slow(tmp_path / "store.db"))) as session:
+        await session.send("Go.")
+        await until(began.is_set)
+        await session.add_context("More.")
+        await trio.testing.wait_all_tasks_blocked()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(session.aclose)
+            await trio.testing.wait_all_tasks_blocked()
+            gates[0].set()
+    gates[1].set()
+    assert "has not taken the end" in caplog.text
+    assert (await next_result(session.messages())).text == "Go."
+
+
+def test_an_append_past_the_end_is_refused(make_store):
+    store, id = make_store(), str(uuid.uuid4())
+    lease, records = store.acquire(id), [Record("", b"%d" % number) for number in range(50)]
+    info = ConversationInfo(id, "", None, datetime.now(UTC))
+    with pytest.raises(tc.StoreError, match="lost the end"):
+        store.append(lease, 1, records, info)
+    store.append(lease, 0, records, info)
+    assert store.load(id) == records
+    store.release(lease)
 
 
 async def test_a_cli_that_saves_nothing_is_an_error(model, tmp_path):

@@ -52,8 +52,10 @@ class Saver(Extension):
         self._outputs: dict[str, tuple[Writer, str]] = {}  # large ones to fetch, by path
         self._fetched: set[tuple[Writer, str]] = set()
         self._origin: str | None = None  # the conversation that was resumed, or forked
-        self._unsaved: list[ResultMessage] = []
-        self._unmirrored: list[ResultMessage] = []
+        self._results = 0
+        self._saved = 0  # how many of those are committed. Threads set it, even abandoned ones.
+        # By a result's id: its number, or `None` if nothing of its turn was mirrored.
+        self._numbers: dict[int, int | None] = {}
         self._has_entries = False  # since the last result
         self._inherited: list[Record] = []  # a fork's subagents, which the CLI does not copy
         self._error: StoreError | None = None  # of the last attempt to save
@@ -145,20 +147,19 @@ class Saver(Extension):
         if result.session_id:
             self._left = [each for each in self._writers.values() if each.id != result.session_id]
         writer = self._writers.get(result.session_id or "")
+        self._numbers[id(result)] = self._results = self._results + 1
         if result.num_turns and not result.is_error and not (writer and self._has_entries):
-            self._unmirrored.append(result)
+            self._numbers[id(result)] = None
         elif writer and result.total_cost_usd:
             writer.add(Record(TRANSCRIPT, _cost_entry(writer.id, result)))
         self._has_entries = False
-        self._unsaved.append(result)
         self._due.set()
 
     def _writer(self, id: str) -> Writer:
         return self._writers.setdefault(id, Writer(self._store, id))
 
     async def before_result(self, result: ResultMessage) -> StoreError | None:
-        if any(result is each for each in self._unmirrored):
-            self._unmirrored = [each for each in self._unmirrored if each is not result]
+        if (number := self._numbers.pop(id(result), 0)) is None:
             return StoreError(
                 "The CLI mirrored nothing of this turn, so it is not saved. Check that it can "
                 "write to the projects folder in its config directory.",
@@ -166,22 +167,20 @@ class Saver(Extension):
             )
         retry_until = trio.current_time() + _RETRY_FOR
         with trio.move_on_after(_LONGEST_WAIT):
-            while self._is_unsaved(result) and not self._given_up:
+            while self._saved < number and not self._given_up:
                 await self._attempted.park()
                 if self._error and not self._given_up:
                     if trio.current_time() > retry_until:
                         break
                     await trio.sleep(_RETRY_DELAY)
                     self._due.set()
-        if not self._is_unsaved(result):
+        if self._saved >= number:
             return None
-        cause = self._error or StoreError("The store had not taken it when the waiting ended.")
-        error = type(cause)(f"The turn is not saved. {cause}", result)
-        error.__cause__ = cause
+        if self._error is None:
+            return StoreError("The store had not yet taken this turn, so it may be lost.", result)
+        error = type(self._error)(f"The turn is not saved. {self._error}", result)
+        error.__cause__ = self._error
         return error
-
-    def _is_unsaved(self, result: ResultMessage) -> bool:
-        return any(result is each for each in self._unsaved)
 
     async def _keep_saving(self) -> None:
         """The only task that saves, so an error is seen once. It keeps the leases too."""
@@ -189,18 +188,24 @@ class Saver(Extension):
             while True:
                 with trio.move_on_after(self._store.lease_seconds / 4):
                     await self._due.wait()
-                self._due, count = trio.Event(), len(self._unsaved)
+                self._due, count = trio.Event(), self._results
                 try:
                     await self._fetch_outputs()
-                    await call_store(partial(_save_all, [*self._writers.values()], self._left))
+                    await call_store(partial(self._save, [*self._writers.values()], count))
                 except ConversationBusyError as error:
                     self._give_up(error)
                 except StoreError as error:  # it goes to whoever waits for a result
                     self._error = error
                 else:
                     self._error = None
-                    del self._unsaved[:count]
                 self._attempted.unpark_all()
+
+    def _save(self, writers: list[Writer], count: int) -> None:
+        for writer in writers:
+            writer.save()
+            if writer in self._left:
+                writer.let_go()
+        self._saved = max(self._saved, count)
 
     def _give_up(self, error: StoreError) -> None:
         self._error, self._given_up = error, True
@@ -245,7 +250,7 @@ class Saver(Extension):
         if behind := [writer.id for writer in writers if writer.behind]:
             log.warning("The store has not taken the end of %s.", " and ".join(behind))
         elif not self._given_up:
-            self._unsaved.clear()
+            self._saved = self._results
         self._given_up = True
         self._attempted.unpark_all()
 
@@ -258,13 +263,6 @@ def _resuming(launch: Launch, id: str, files: Files) -> Launch:
     if any(name.startswith("tool-results/") for name in files):
         args.append(f"--add-dir={folder}/{id}/tool-results")
     return dataclasses.replace(launch, args=args, files=launch.files | laid_out(files, id, folder))
-
-
-def _save_all(writers: list[Writer], left: list[Writer]) -> None:
-    for writer in writers:
-        writer.save()
-        if writer in left:
-            writer.let_go()
 
 
 def _cost_entry(id: str, result: ResultMessage) -> bytes:
