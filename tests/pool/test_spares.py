@@ -2,7 +2,7 @@
 
 import json
 import re
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 import trio
@@ -10,7 +10,7 @@ import trio
 import trio_claude as tc
 from tests.support import FOREVER, bash, exists, pid_in, skill, until, write
 from trio_claude._process.keeper import processes
-from trio_claude.testing import ToolCall
+from trio_claude.testing import Delay, FakeCLI, ToolCall
 
 
 def sent(request):
@@ -67,7 +67,9 @@ async def test_nothing_of_one_job_reaches_the_next(model):
     assert sent(model.requests[2]) == sent(model.requests[-1])
 
 
-@pytest.mark.parametrize("left", ["daemon", "model", "command", "rule", "mode", "folder", "error"])
+@pytest.mark.parametrize(
+    "left", ["daemon", "model", "setting", "command", "rule", "hook", "mode", "folder", "error"]
+)
 async def test_a_cli_that_is_not_as_it_was_is_retired(model, left):
     rule = tc.PermissionUpdate("addRules", [tc.PermissionRule("Bash")])
     gate = lambda request: tc.Allow(updated_permissions=[rule] * (left == "rule"))  # noqa: E731
@@ -75,17 +77,35 @@ async def test_a_cli_that_is_not_as_it_was_is_retired(model, left):
     model.add(
         {"daemon": bash(daemon), "mode": ToolCall("EnterPlanMode")}.get(left, bash("touch a"))
     )
-    async with tc.open_pool(model.options(can_use_tool=gate), size=1, reuse=True) as pool:
+    hook = tc.Hook("PermissionRequest", lambda call: tc.Allow(updated_permissions=[rule]))
+    guard = {"hooks": [hook]} if left == "hook" else {"can_use_tool": gate}
+    async with tc.open_pool(model.options(**guard), size=1, reuse=True) as pool:
         with suppress(KeyError):
             async with pool.session() as first:
                 await first.ask("Go.", expand=left == "command")
                 if left == "model":
                     await first.set_model("haiku")
+                if left == "setting":
+                    await first.update_settings({"env": {"LEFT": "kumquat"}})
                 if left == "error":
                     raise KeyError
         if left == "daemon":
             assert await pid_in(model.cwd / "daemon") not in processes()
         async with pool.session(**{"cwd": model.cwd.parent} if left == "folder" else {}) as second:
+            assert second.pid != first.pid
+
+
+@pytest.mark.parametrize("open", ["prompt", "block"])
+async def test_a_cli_that_is_not_at_rest_is_retired(autojump_clock, open):
+    options = FakeCLI([[Delay(1), "Late."]]).options()
+    async with tc.open_pool(options, size=1, reuse=True) as pool, AsyncExitStack() as stack:
+        async with pool.session() as first:
+            if open == "prompt":
+                await first.send("Go.")
+            else:
+                await stack.enter_async_context(first.turn("Go."))
+                await trio.sleep(2)
+        async with pool.session() as second:
             assert second.pid != first.pid
 
 

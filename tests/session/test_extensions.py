@@ -8,12 +8,12 @@ import pytest
 import trio
 
 import trio_claude as tc
-from tests.support import FOREVER, ROOT, bash, next_result
+from tests.support import FOREVER, ROOT, bash, next_result, write
 from trio_claude._groups import lone_error
 from trio_claude._open import connect_with
 from trio_claude._session.seam.extension import Extension
 from trio_claude._session.seam.runner import CLOSE_LIMIT, LIMIT
-from trio_claude.testing import Delay, FakeCLI, assert_no_leaks, cancel_everywhere
+from trio_claude.testing import Delay, FakeCLI, IgnoreSignals, assert_no_leaks, cancel_everywhere
 
 
 @asynccontextmanager
@@ -203,22 +203,66 @@ HOLDS = ["before_turn", "before_result", "after_block"]
 async def test_one_that_raises_ends_the_session_as_a_callback_does(autojump_clock, way, where):
     if (where, way) == ("after_block", by_send):
         way = by_ask  # a prompt that is only sent has no block
-    ran, answers = [], []
+    ran, asked, answers = [], [], []
+
+    async def gate(request):
+        asked.append(request)
+        return tc.Allow()
+
     script = [[Delay(2), bash("true")], [Delay(1), "Done."]]
     fake = FakeCLI(script, tool_outputs={"Bash": lambda call: ran.append(call) or ""})
     first, toy = Toy(), Toy(where, boom)
     with pytest.raises(KeyError, match="boom"), assert_no_leaks():
-        async with open_with(fake.options(can_use_tool=allow), first, toy) as session:
+        async with open_with(fake.options(can_use_tool=gate), first, toy) as session:
             answers.append(await way(session))
             if where != "leave":
                 await trio.sleep_forever()
     assert bool(answers) == (where in ("after_block", "leave"))
     assert bool(ran) == (where in ("on_turn_end", "before_result", "after_block", "leave"))
+    assert bool(asked) == (bool(ran) or where == "on_input")
     assert (toy.count(where), first.count("leave")) == (1, 1)
 
 
-async def allow(request):
-    return tc.Allow()
+async def test_one_that_has_raised_is_not_called_again(autojump_clock):
+    fake = FakeCLI([["One.", Delay(1), "Two.", FOREVER]])
+    with pytest.raises(KeyError, match="boom"):
+        async with open_with(fake.options(), toy := Toy("on_output", boom)) as session:
+            await session.ask("Go.")
+    assert [name for name, _ in toy.calls] == [
+        "enter",
+        "before_turn",
+        "on_output",
+        "leaving",
+        "leave",
+    ]
+
+
+async def test_once_a_holder_of_results_has_raised_none_is_handed_over(autojump_clock):
+    results = []
+    with pytest.raises(KeyError, match="boom"):
+        async with open_with(FakeCLI().options(), Toy("on_output", boom)) as session:
+            results.append(await by_send(session))
+    assert results == []
+
+
+async def test_a_hold_that_returns_something_else_lets_nothing_through(autojump_clock):
+    async def no():
+        return False
+
+    with pytest.raises(TypeError, match="returned False"):
+        async with open_with((fake := FakeCLI()).options(), Toy("before_turn", no)) as session:
+            await session.ask("Go.")
+    assert fake.prompts == []
+
+
+async def test_a_cancellation_while_one_is_entered_starts_nothing(autojump_clock):
+    async def cancel():
+        scope.cancel()
+
+    with trio.CancelScope() as scope:
+        async with open_with((fake := FakeCLI()).options(), Toy("enter", cancel)):
+            pass
+    assert (scope.cancelled_caught, fake.launches) == (True, [])
 
 
 async def test_one_that_raises_after_the_session_is_over_is_heard_too(autojump_clock):
@@ -278,11 +322,12 @@ async def test_they_are_left_in_reverse_after_the_last_result_even_if_cancelled(
 async def test_one_may_end_the_session_before_the_cli_has_started(autojump_clock):
     toy = Toy("enter", lambda: toy.session.end(tc.StoreError("gone")))
     with pytest.raises(tc.StoreError, match="gone"), assert_no_leaks():
-        async with open_with(FakeCLI().options(), toy):
+        async with open_with(FakeCLI(startup=IgnoreSignals()).options(), toy):
             pass
 
 
 async def test_a_variable_that_one_sets_and_the_programs_own_both_reach_the_agent(model):
+    write(model.cwd / ".claude/settings.json", '{"env": {"ADDED": "lost", "OWN": "lost"}}')
     model.add(*[bash("echo $ADDED $OWN"), "Done."] * 2)
     async with open_with(model.options(allowed_tools=["Bash"]), toy := Toy()) as session:
         toy.session.set_env({"ADDED": "a"})

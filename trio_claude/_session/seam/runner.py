@@ -166,10 +166,11 @@ class ExtensionRunner:
                 self._scopes.add(scope)
             try:
                 with scope:
-                    refusal: ClaudeError | None = await method(*args)
-                    if refusal is None:
+                    if (refusal := await method(*args)) is None:
                         continue
-                    return refusal
+                    if isinstance(refusal, ClaudeError):
+                        return refusal
+                    raise TypeError(f"A hold returned {refusal!r}. Return None or a ClaudeError.")
                 if scope.deadline == self._close_by:
                     return SessionClosedError(
                         f"The session ended while {method.__qualname__} was still at work."
