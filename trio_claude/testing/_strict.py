@@ -30,7 +30,7 @@ def unused(replies: Sequence[Sequence[Step]]) -> list[str]:
     return [f"{len(replies)} of the script's replies went unused, from {list(replies[0])!r} on."]
 
 
-def tool_problem(name: str, told: str, known: Collection[str]) -> str | None:
+def call_problem(name: str, told: str, known: Collection[str]) -> str | None:
     """`told` is what the model is told of a call that failed."""
     if "No such tool available" in told:
         alike = [each for each in known if each.endswith(f"__{name}")]

@@ -11,7 +11,7 @@ import trio
 
 from ..._protocol.callbacks.patterns import TOOLS, matches
 from .._api import Json
-from .._strict import tool_problem
+from .._strict import call_problem
 from .faults import ControlReply
 from .wire import Wire
 
@@ -73,7 +73,7 @@ class Tools:
         told = "" if name in known else "No such tool available"
         if missing := _REQUIRED.get(name, set()) - arguments.keys():
             told = f"Invalid arguments: it needs {', '.join(sorted(missing))}"
-        if problem := tool_problem(name, told, known):
+        if problem := call_problem(name, told, known):
             objector(problem)
 
     def _simulate(self, name: str, arguments: Json) -> str:
@@ -157,7 +157,7 @@ class Tools:
             texts = [part for part in reply["result"]["content"] if part["type"] == "text"]
             output = {"content": texts, "is_error": bool(reply["result"].get("isError"))}
             told = texts[0]["text"] if texts and output["is_error"] else ""
-            if self._objector and (problem := tool_problem(name, told, ())):
+            if self._objector and (problem := call_problem(name, told, ())):
                 self._objector(problem)
         if not output.get("is_error"):
             await self.hooks("PostToolUse", **about, tool_response=output["content"])

@@ -17,7 +17,7 @@ from ..._protocol.values.encoding import to_json
 from ..._protocol.values.surrogates import mend_surrogates
 from .._api import INPUT_TOKENS, ApiReply, Json, spoken
 from .._script import Delay, Disconnect, HttpError, Step, refusal_in
-from .._strict import tool_problem
+from .._strict import call_problem
 
 _Receive = Callable[[], Awaitable[Json]]
 _Send = Callable[[Json], Awaitable[None]]
@@ -72,7 +72,7 @@ class ModelRequest:
         names = {b["id"]: b["name"] for reply in replies[-1:] for b in reply if "id" in b}
         for told in self.tool_results:
             name = names.get(told.tool_use_id, "")
-            if told.is_error and (problem := tool_problem(name, told.text, self.tools)):
+            if told.is_error and (problem := call_problem(name, told.text, self.tools)):
                 yield problem
 
     def _dialogue(self) -> Iterator[str]:
