@@ -15,6 +15,7 @@ import trio
 
 import trio_claude as tc
 from tests.servers import postgres
+from tests.support import running, until
 from trio_claude.conversations import Conversations, PostgresStore, SQLiteStore
 from trio_claude.testing import Delay, Echo, open_scripted_model
 
@@ -34,7 +35,7 @@ async def _when_free(options: tc.Options, work: Callable[[tc.Session], Awaitable
 
 async def _talk_until_killed(session: tc.Session) -> None:
     while True:
-        print((await session.ask(f"p{random.getrandbits(48)}")).text, flush=True)
+        print(session.pid, (await session.ask(f"p{random.getrandbits(48)}")).text, flush=True)
 
 
 async def _kill(options: tc.Options, chance: random.Random, server: Any) -> list[list[str]]:
@@ -48,7 +49,9 @@ async def _kill(options: tc.Options, chance: random.Random, server: Any) -> list
         host.kill()
         await host.wait()
         output += b"".join([data async for data in host.stdout])
-    return [output.decode().split("\n")[:-1]]
+    pids, answers = zip(*map(str.split, output.decode().split("\n")[:-1]), strict=True)
+    await until(lambda: not running(int(pids[0])))  # it writes to HOME, which is about to go
+    return [list(answers)]
 
 
 async def _outage(options: tc.Options, chance: random.Random, server: Any) -> list[list[str]]:
