@@ -7,7 +7,7 @@ from tests.support import needs
 from trio_claude.conversations import PostgresStore, SQLiteStore
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # a leak check in another module would find its new workers
 def server():
     with postgres() as running:
         yield running
