@@ -24,7 +24,7 @@ GROUPS = {
     "trio_claude": {
         "Asking and sessions": """ask query open_session Session Turn ResultMessage PromptInput
             attachment connect SharedTurn""",
-        "Configuration": "Options AgentDefinition",
+        "Configuration": "Options OptionChanges AgentDefinition",
         "Tools and MCP servers": "tool ToolError McpStdioServer McpHttpServer McpSseServer",
         "Permissions": """Allow Deny PermissionRequest PermissionMode PermissionUpdate
             PermissionRule PermissionDenial""",

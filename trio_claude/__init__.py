@@ -155,6 +155,7 @@ from ._session.turns.turn import Turn
 from .events._activity import ToolFinished, ToolStarted, activity
 
 if _typing.TYPE_CHECKING:
+    from ._options.changes import OptionChanges
     from ._pool.jobs import Job, Outcome
     from ._pool.pool import Pool, open_pool
 else:
@@ -163,9 +164,11 @@ else:
         """A program without a pool does not pay for importing one."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._options import changes
         from ._pool import jobs, pool
 
-        return getattr(jobs if name in ("Job", "Outcome") else pool, name)
+        homes = {"OptionChanges": changes, "Job": jobs, "Outcome": jobs}
+        return getattr(homes.get(name, pool), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})
@@ -232,6 +235,7 @@ __all__ = [
     "ModelInfo",
     "ModelUsage",
     "NotificationHookInput",
+    "OptionChanges",
     "Options",
     "OptionsError",
     "Outcome",

@@ -2,6 +2,7 @@ import dataclasses
 import math
 import pickle
 from pathlib import Path
+from typing import get_type_hints
 
 import pytest
 
@@ -11,6 +12,7 @@ from trio_claude import (
     McpHttpServer,
     McpSseServer,
     McpStdioServer,
+    OptionChanges,
     Options,
     OptionsError,
     PermissionMode,
@@ -179,3 +181,8 @@ def test_options_pickle():
         agents={"a": AgentDefinition(description="d", prompt="p")},
     )
     assert pickle.loads(pickle.dumps(options)) == options
+
+
+def test_the_typed_keywords_are_exactly_the_fields():
+    fields = {name: hint for name, hint in get_type_hints(Options).items() if name[0] != "_"}
+    assert get_type_hints(OptionChanges) == fields

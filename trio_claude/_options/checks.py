@@ -17,6 +17,7 @@ from .._errors import OptionsError, nearest
 from .._protocol.values.encoding import exact_json, to_json
 
 Check: TypeAlias = Callable[[str, Any], Any]
+StrPath: TypeAlias = str | os.PathLike[str]
 
 
 class FrozenMap(Mapping[str, Any]):

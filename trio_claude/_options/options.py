@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, get_args
 
 from .._callbacks.hooks import Hook
 from .._callbacks.options import (
@@ -26,13 +25,15 @@ from . import checks as c
 from . import values as v
 from .agents import AgentDefinition, Effort, agent_config
 from .budget import Budget
+from .checks import StrPath
 from .conflicts import refuse_conflicts
 from .declaring import NOTHING, declarations, existing, joined, option
 from .launching import Launcher
 from .servers import McpServer
 from .store import Store
 
-StrPath: TypeAlias = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from .changes import OptionChanges
 
 # These start turns by themselves, or work that goes on after the result.
 _BACKGROUND_TOOLS = ("CronCreate", "ScheduleWakeup", "Monitor", "Workflow")
@@ -204,7 +205,7 @@ class Options:
         c.apply(self, _CHECKS)
         refuse_conflicts(self)
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: Unpack[OptionChanges]) -> Self:
         """Return a copy with these fields changed."""
         return dataclasses.replace(self, **changes)
 

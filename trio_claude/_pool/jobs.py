@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 from .._errors import ClaudeError
 from .._options import checks
+from .._options.changes import OptionChanges
 from .._options.options import checked_changes
 from .._protocol.control.prompts import PromptInput, check_prompt
 from .._protocol.messages.result import ResultMessage
@@ -24,7 +25,9 @@ class Job:
     id: str | int | None
     changes: Mapping[str, Any]
 
-    def __init__(self, prompt: PromptInput, id: str | int | None = None, **changes: Any) -> None:
+    def __init__(
+        self, prompt: PromptInput, id: str | int | None = None, **changes: Unpack[OptionChanges]
+    ) -> None:
         check_prompt(prompt)
         if isinstance(id, bool) or not isinstance(id, str | int | None):
             checks.refuse("A job's id", "a str or an int", id)

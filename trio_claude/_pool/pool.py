@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import ExitStack, asynccontextmanager
 from inspect import isawaitable
-from typing import Any, Literal, overload
+from typing import Any, Literal, Unpack, overload
 
 import trio
 
@@ -15,6 +15,7 @@ from .._errors import ClaudeError, OptionsError, SessionClosedError
 from .._groups import lone_error
 from .._open import connect, or_default
 from .._options import checks
+from .._options.changes import OptionChanges
 from .._options.options import Options
 from .._protocol.control.prompts import PromptInput
 from .._protocol.messages.result import ResultMessage
@@ -34,7 +35,7 @@ class Pool:
         self._brake = Brake()
 
     @asynccontextmanager
-    async def session(self, **changes: Any) -> AsyncIterator[Session]:
+    async def session(self, **changes: Unpack[OptionChanges]) -> AsyncIterator[Session]:
         """Yield a session with no history, waiting in line if all are taken.
 
         `changes` are to the pool's options. The block keeps every promise of `open_session`:

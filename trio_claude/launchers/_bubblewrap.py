@@ -11,9 +11,10 @@ from pathlib import Path
 
 from .._errors import OptionsError
 from .._options import checks
+from .._options.checks import StrPath
 from .._options.declaring import absolute
 from .._options.launching import Launcher
-from .._options.options import Options, StrPath
+from .._options.options import Options
 from .._process.discovery import find_cli
 from .._process.folders import config_dir, project_key
 from .._process.launch import Launch
