@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager
-from inspect import isawaitable
-from typing import Any, Literal, Unpack, overload
+from functools import partial
+from typing import Literal, Unpack, overload
 
 import trio
 
@@ -22,8 +22,9 @@ from .._protocol.messages.result import ResultMessage
 from .._session.session import Session, hand_over
 from .batch import Batch, Brake, JobFeed, Jobs, budgets_for
 from .forecast import Spare, is_one_of_a_kind
-from .jobs import Job, Outcome
+from .jobs import Outcome
 from .journal import open_journal
+from .mapping import OnProgress, map_prompts
 from .slots import Loan, Running, Slots
 
 
@@ -125,7 +126,7 @@ class Pool:
         prompts: Iterable[PromptInput],
         *,
         timeout: float | None = None,  # noqa: ASYNC109 (it is per prompt)
-        on_progress: Callable[[int, int], object] | None = None,
+        on_progress: OnProgress | None = None,
         collect_errors: Literal[False] = False,
     ) -> list[ResultMessage]: ...
     @overload
@@ -134,7 +135,7 @@ class Pool:
         prompts: Iterable[PromptInput],
         *,
         timeout: float | None = None,  # noqa: ASYNC109 (it is per prompt)
-        on_progress: Callable[[int, int], object] | None = None,
+        on_progress: OnProgress | None = None,
         collect_errors: bool,
     ) -> list[ResultMessage | ClaudeError]: ...
     async def map(
@@ -142,7 +143,7 @@ class Pool:
         prompts: Iterable[PromptInput],
         *,
         timeout: float | None = None,  # noqa: ASYNC109 (it is per prompt)
-        on_progress: Callable[[int, int], object] | None = None,
+        on_progress: OnProgress | None = None,
         collect_errors: bool = False,
     ) -> list[ResultMessage] | list[ResultMessage | ClaudeError]:
         """Ask each prompt in a fresh session, and return the results in the prompts' order.
@@ -153,20 +154,8 @@ class Pool:
         total)`, async or not, is called as each prompt ends. Cancelling this ends every
         session in use.
         """
-        if isinstance(prompts, str):
-            raise TypeError("map takes a list of prompts. For a single one, use [prompt].")
-        jobs = [Job(prompt, index) for index, prompt in enumerate(prompts)]
-        ends: dict[object, Any] = {}
-        async with self.run(jobs, timeout=timeout) as outcomes:
-            async for outcome in outcomes:
-                ends[outcome.job.id] = outcome.result or outcome.error
-                if outcome.error:
-                    outcome.error.add_note(f"This was prompt {outcome.job.id} of the batch.")
-                    if not collect_errors:
-                        raise outcome.error
-                if on_progress and isawaitable(reported := on_progress(len(ends), len(jobs))):
-                    await reported
-        return [ends[job.id] for job in jobs]
+        run = partial(self.run, timeout=timeout)
+        return await map_prompts(run, prompts, on_progress, collect_errors)
 
 
 @asynccontextmanager
