@@ -24,6 +24,10 @@ class Caller:
         """Await one of this caller's coroutines, where its code belongs."""
         return start()
 
+    async def run_plain(self, function: Callable[[], object]) -> None:
+        """Call one of this caller's plain functions, where its code belongs."""
+        function()
+
 
 acting_for = contextvars.ContextVar[Caller]("caller")
 
@@ -35,10 +39,14 @@ def caller_of(task: Task | None = None) -> Caller:
     return found if found and found.task is task else Caller(task)
 
 
+def first_caller() -> Caller:
+    """The caller whose call led to the current task."""
+    return acting_for.get(None) or caller_of()
+
+
 def await_users(start: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
-    """Await a user's coroutine, for the caller whose call led to the current task."""
-    found = acting_for.get(None)
-    return found.run(start) if found else start()
+    """Await a user's coroutine, where the `first_caller`'s code belongs."""
+    return first_caller().run(start)
 
 
 def is_running(task: Task) -> bool:

@@ -36,11 +36,15 @@ async def _call(function: Callable[..., Any], bound: Callable[[], Any]) -> Any:
         thread_callback.set(task)
         return bound()
 
+    value = await run_in_thread(in_thread)
+    return await await_users(lambda: value) if inspect.isawaitable(value) else value
+
+
+async def run_in_thread(function: Callable[[], Any]) -> Any:
     # A thread cannot be killed, and waiting for one would leave the session's end unbounded. An
     # abandoned one keeps its place in its limiter, so it shares none; the CLI bounds their number.
     limiter = trio.CapacityLimiter(math.inf)
-    value = await trio.to_thread.run_sync(in_thread, abandon_on_cancel=True, limiter=limiter)
-    return await await_users(lambda: value) if inspect.isawaitable(value) else value
+    return await trio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=limiter)
 
 
 def acts_for(nursery: trio.Nursery) -> bool:

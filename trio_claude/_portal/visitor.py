@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import trio
 
 from .._callbacks.caller import Caller
+from .._callbacks.calling import run_in_thread
 
 
 class Visitor(NamedTuple):
@@ -37,3 +38,6 @@ class VisitingCaller(Caller):
         if self._visitor.run and self._token is trio.lowlevel.current_trio_token():
             return self._visitor.run(start)
         return start()
+
+    async def run_plain(self, function: Callable[[], object]) -> None:
+        await run_in_thread(function)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
@@ -21,7 +20,7 @@ from .child import Child, spawn
 from .launch import Launch
 from .outbox import Outbox
 from .reports import Exit
-from .stderr import StderrLog
+from .stderr import StderrCallback, StderrLog
 from .trace import received
 
 _FRAMES_PER_STEP = 200
@@ -58,6 +57,7 @@ class Actor:
         self._options = options
         self._on_end = on_end
         self._on_error = on_error
+        self._stderr_callback = StderrCallback(options.stderr, on_error)
         self._paused = trio.lowlevel.ParkingLot()
         self.wake = self._paused.unpark_all  # when the sink's `is_full` or `reply_due` may change
         self._overdraft = 0  # bytes read since the sink filled up
@@ -98,7 +98,10 @@ class Actor:
             self._on_error(error)
 
     async def _supervise(self) -> None:
-        self.exit = await self._child.supervise()
+        try:
+            self.exit = await self._child.supervise()
+        finally:
+            self._stderr_callback.hurry()
         self._on_end(End.EXITED, None)
 
     async def _pump(self) -> None:
@@ -171,18 +174,8 @@ class Actor:
         self._child.close_stdin()
 
     async def _drain_stderr(self) -> None:
-        callback = self._options.stderr
         while True:
             data = await self._child.read_stderr()
-            for line in self.stderr.feed(data):
-                try:
-                    if callback and inspect.iscoroutine(unawaited := callback(line)):
-                        unawaited.close()
-                        raise TypeError(
-                            "Options.stderr must be a plain function, not an async one."
-                        )
-                except Exception as error:
-                    callback = None
-                    self._on_error(error)
+            await self._stderr_callback.tell(self.stderr.feed(data))
             if not data:
                 return
