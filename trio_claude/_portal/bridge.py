@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any, Generic, Self, TypeVar
 
 from .._protocol.messages.envelope import size_of
-from .._session.routing.mailbox import second_reader
+from .._session.routing.readers import second_reader
 from .faces import Face
 from .thread import PortalTask, Signal
 

@@ -17,10 +17,11 @@ from ..._protocol.errors import BufferLimitError
 from ..._protocol.messages.conversation import Message
 from ..._protocol.messages.envelope import size_of
 from ..._protocol.state import Prompt
+from .readers import Readers
 
 # A trip through the scheduler costs several times more than decoding a message, so a reader
 # with a backlog makes one per slice. Only such a trip lets trio notice a deadline.
-_TIME_SLICE = 0.001
+TIME_SLICE = 0.001
 
 T = TypeVar("T")
 _Item = tuple[list[Message], int] | BufferLimitError
@@ -37,7 +38,7 @@ class Pacer:
         else:
             await checkpoint()
             # Timed from here, or a busy neighbour would use up the slice and leave us one message.
-            self._slice_end = perf_counter() + _TIME_SLICE
+            self._slice_end = perf_counter() + TIME_SLICE
 
 
 class Mailbox(Pacer):
@@ -104,13 +105,16 @@ class Mailbox(Pacer):
             if isinstance(batch, BufferLimitError):
                 self._accepting = self._sender.statistics().open_send_channels > 0
                 raise batch
-            self._slice_end = perf_counter() + _TIME_SLICE
+            self._slice_end = perf_counter() + TIME_SLICE
             self.was_read = True
             ready.extend(batch[0])
-            if self.room <= 0:
-                self._on_room()
-            self.room += batch[1]
+            self._free(batch[1])
         return ready.popleft() if ready else await at_end()
+
+    def _free(self, size: int) -> None:
+        if self.room <= 0:
+            self._on_room()
+        self.room += size
 
     def _change_reader(self, task: Task) -> None:
         self.reader = task
@@ -122,18 +126,45 @@ class UnclaimedMailbox(Mailbox):
 
 
 class TurnMailbox(Mailbox):
-    """A turn's messages. Its result is kept on its prompt instead.
+    """A turn's messages. Its result is kept on its prompt instead."""
 
-    One task may hand the reading over to another, but two may not share it.
-    """
-
-    _former: frozenset[Task] = frozenset()  # live tasks from which another has taken over
     at_end: Callable[[], Awaitable[Message]]
 
     def __init__(self, prompt: Prompt, limit: int, on_room: Callable[[], object]) -> None:
         super().__init__(limit, on_room)
         self.prompt = prompt
         self.ended = trio.Event()
+        self._readers = Readers(is_running)
+        self._outlet: Callable[[list[Message]], object] | None = None  # while `forward` waits
+        self._share = 0
+
+    def put(self, messages: list[Message], size: int = 0) -> None:
+        size = size or size_of(messages)
+        # Waking the task in `forward` would cost a live stream more than decoding it does.
+        if self._outlet and size < self._share and self._accepting:
+            self._share -= size
+            self._outlet(messages)
+        else:
+            self._outlet = None
+            super().put(messages, size)
+
+    async def forward(self, outlet: Callable[[list[Message]], object], share: int) -> None:
+        """In place of reading: pass messages on as they come, until they weigh `share` bytes.
+
+        Raises `StopAsyncIteration` if they end first.
+        """
+        self._share = share
+        try:
+            while self._share > 0:
+                if not self._receiver.statistics().current_buffer_used:
+                    self._outlet = outlet
+                batch = await anext(self._receiver)
+                assert isinstance(batch, tuple), "a turn's mailbox never overflows"
+                outlet(batch[0])
+                self._share -= batch[1]
+                self._free(batch[1])
+        finally:
+            self._outlet = None
 
     def __aiter__(self) -> Self:
         if current_task() is not self.reader:
@@ -142,7 +173,7 @@ class TurnMailbox(Mailbox):
 
     async def __anext__(self) -> Message:
         # `receive`, cut down to what a lone reader with a backlog needs: this is the hot path.
-        if self._ready and perf_counter() < self._slice_end and not self._former:
+        if self._ready and perf_counter() < self._slice_end and not self._readers.former:
             await checkpoint_if_cancelled()
             return self._ready.popleft()
         return await self.receive(self.at_end)
@@ -158,22 +189,11 @@ class TurnMailbox(Mailbox):
             self._ready.clear()
 
     def _change_reader(self, task: Task) -> None:
-        held, previous = self._receiver.statistics(), self.reader
-        if not (self._ready or held.current_buffer_used or self._accepting):
-            return  # only the result is left, which is anyone's
-        if previous is not None:
-            if held.tasks_waiting_receive or (task in self._former and is_running(previous)):
-                raise second_reader()
-            self._former = frozenset(filter(is_running, (self._former | {previous}) - {task}))
-        self.reader = task
+        held = self._receiver.statistics()
+        if self._ready or held.current_buffer_used or self._accepting:  # the result is anyone's
+            self._readers.change_to(task, one_is_waiting=held.tasks_waiting_receive > 0)
+            self.reader = task
 
     def was_taken_over(self) -> bool:
         """Whether another task has read to the end from where this one had got to."""
-        return current_task() in self._former
-
-
-def second_reader() -> RuntimeError:
-    return RuntimeError(
-        "Two tasks are reading one Turn, so each would miss some of its messages. "
-        "Use Session.start_turn, whose SharedTurn takes any number of readers."
-    )
+        return current_task() in self._readers.former

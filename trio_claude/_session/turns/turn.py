@@ -10,7 +10,7 @@ from ..._protocol.messages.conversation import Message
 from ..._protocol.messages.result import ResultMessage
 from ...events import Event, Response
 from ...events._activity import Activity
-from ..routing.mailbox import second_reader
+from ..routing.readers import second_reader
 from .active import ActiveTurn
 from .views import ActivityStream, EventStream, TextStream
 
