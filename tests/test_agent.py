@@ -17,7 +17,7 @@ BUSY = [[Daemon(), Emit(ASSISTANT), FOREVER]]
 
 
 def helpers():
-    return [thread for thread in threading.enumerate() if thread.name == "trio-claude-agent"]
+    return [thread for thread in threading.enumerate() if thread.name == "trio-claude"]
 
 
 def test_the_two_minimal_lines(run_fake):

@@ -1,15 +1,14 @@
 """A coding agent as an ordinary iterator, for scripts with no event loop.
 
-The turn runs in a portal's thread, and is the same turn as `query` gives.
+The turn runs in the portal's thread, and is the same turn as `query` gives.
 """
 
 from __future__ import annotations
 
-import queue
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, Self, TypeAlias, runtime_checkable
 
 import trio
@@ -17,7 +16,8 @@ import trio
 from ._errors import OptionsError
 from ._open import or_default, query
 from ._options.options import Options
-from ._portal.thread import Portal
+from ._portal.blocking import Blocking, run_blocking
+from ._portal.bridge import Bridge, feed_from
 from ._protocol.control.prompts import check_prompt
 from ._protocol.messages.blocks import TextBlock
 from ._protocol.messages.conversation import AssistantMessage
@@ -121,7 +121,7 @@ class ClaudeAgent:
         exit each end the run. Any thread may read or close the stream.
         """
         check_prompt(prompt.user)
-        return AgentStream(_Reader(_Run(prompt.user, _with_system(self._options, prompt.system))))
+        return AgentStream(_Run(prompt.user, _with_system(self._options, prompt.system)))
 
 
 def _with_system(options: Options, system: str) -> Options:
@@ -134,77 +134,62 @@ def _with_system(options: Options, system: str) -> Options:
     return options.replace(append_system_prompt=appended)
 
 
-class _Reader(Iterator[StreamEvent]):
-    """The caller's hold on a run. The thread has none on this, so dropping it finalises it."""
+class _Run(Iterator[StreamEvent]):
+    """One task in the portal, which has no hold on this, so that dropping it finalises it."""
 
-    def __init__(self, run: _Run) -> None:
-        self._run = run
+    def __init__(self, prompt: str, options: Options) -> None:
+        sender, messages = trio.open_memory_channel[Message](_UNREAD_EVENTS)
+        self._face = Blocking()
+        self._task = self._face.task(partial(_converse, prompt, options, sender))
+        self._messages = Bridge(self._face, feed_from(lambda: messages, 1))
+        self._over = False
+        self._task.start()
 
     def __next__(self) -> StreamEvent:
         try:
-            return self._run.next_event()
+            event = None if self._over else run_blocking(self._next())
         except BaseException:
             self.close()
             raise
-
-    def close(self) -> None:
-        self._run.cancel()
-        self._run.join()
-
-    def __del__(self) -> None:
-        self._run.cancel()  # without waiting: the collector may be running in any thread
-
-
-class _Run:
-    """One task in a portal of its own, which ends with it."""
-
-    def __init__(self, prompt: str, options: Options) -> None:
-        self._prompt = prompt
-        self._options = options
-        # `None` marks the end, and is always put back for the next reader.
-        self._events = queue.SimpleQueue[StreamEvent | BaseException | None]()
-        self._room = trio.Semaphore(_UNREAD_EVENTS)
-        self._cancelled = False
-        self._portal = Portal("trio-claude-agent")
-        self._portal_task = self._portal.start(self._converse)
-        self._portal_task.done.listen(self._portal.close)
-        self._portal.ended.listen(self._report_end)
-
-    def _report_end(self) -> None:
-        self._events.put(self._portal_task.error or self._portal_task.value)
-        self._events.put(None)
-
-    def next_event(self) -> StreamEvent:
-        event = None if self._cancelled else self._events.get()
-        if event is None:
-            self._events.put(None)
+        if event is None or self._over:
             raise StopIteration
-        if isinstance(event, BaseException):
-            raise event
-        self._portal.soon(self._room.release)
+        self._over = isinstance(event, Done)
         return event
 
-    def cancel(self) -> None:
-        self._cancelled = True
-        self._portal_task.cancel()
+    async def _next(self) -> StreamEvent | None:
+        async for message in self._messages:
+            return message
+        await self._face.join(self._task)
+        if self._task.error and not self._over:
+            raise self._task.error
+        done: Done | None = self._task.value
+        return done
 
-    def join(self) -> None:
-        if self._portal.thread is not threading.current_thread():  # as it is in a callback
-            self._portal.thread.join()
+    def close(self) -> None:
+        self._face.check_process()
+        self._over = True
+        self._task.cancel()
+        if self._face.can_wait():
+            run_blocking(self._face.join(self._task))
 
-    async def _converse(self) -> Done:
-        async with query(self._prompt, self._options) as turn:
+    def __del__(self) -> None:
+        if hasattr(self, "_task"):
+            self._task.cancel()  # without waiting: the collector may be running in any thread
+
+
+async def _converse(prompt: str, options: Options, texts: trio.MemorySendChannel[Message]) -> Done:
+    with texts:
+        async with query(prompt, options) as turn:
             async for message in turn:
-                if isinstance(message, AssistantMessage):
-                    await self._report(message)
+                for text in _texts_in(message):
+                    await texts.send(text)
             result = await turn.wait()
-        tokens = result.usage.input_tokens + result.usage.output_tokens
-        cost = result.total_cost_usd if result.cost_usd is None else result.cost_usd
-        return Done(Response(result.text, result.num_turns, tokens, cost or 0.0))
+    tokens = result.usage.input_tokens + result.usage.output_tokens
+    cost = result.total_cost_usd if result.cost_usd is None else result.cost_usd
+    return Done(Response(result.text, result.num_turns, tokens, cost or 0.0))
 
-    async def _report(self, message: AssistantMessage) -> None:
-        if not (message.parent_tool_use_id or message.error):
-            for block in message.content:
-                if isinstance(block, TextBlock):
-                    await self._room.acquire()
-                    self._events.put(Message(block.text))
+
+def _texts_in(message: object) -> list[Message]:
+    if not isinstance(message, AssistantMessage) or message.parent_tool_use_id or message.error:
+        return []
+    return [Message(block.text) for block in message.content if isinstance(block, TextBlock)]

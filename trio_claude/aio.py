@@ -1,14 +1,26 @@
 """The library for asyncio programs: the same names, methods, `Options`, messages and errors.
 
-Sessions run in a trio thread that lives as long as the outermost block. Your `async def` callbacks
-run on your own loop. `start_turn` takes an `asyncio.TaskGroup` for its nursery, or none.
+Sessions run in a trio thread, which lives as long as one is open. Your `async def` callbacks run on
+your own loop. `start_turn` takes an `asyncio.TaskGroup` for its nursery, or none.
 """
 
 from __future__ import annotations
 
-from ._portal import library
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+
+from . import _open
+from ._options.options import Options
+from ._pool import pool
+from ._portal.block import Block
 from ._portal.loop import OnLoop
-from ._portal.proxies import Openers, Pool, Session, SharedTurn
+from ._portal.proxies import conversations, session
+from ._portal.proxies.pool import Pool
+from ._portal.proxies.session import Session
+from ._portal.proxies.shared import SharedTurn
+from ._portal.proxies.turn import turn_block
+from ._protocol.control.prompts import PromptInput
+from ._protocol.messages.result import ResultMessage
 from ._session.turns.turn import Turn
 from .conversations._conversations import Location
 
@@ -19,19 +31,78 @@ __all__ = [
     "SharedTurn",
     "Turn",
     "ask",
+    "connect",
     "open_pool",
     "open_session",
     "query",
 ]
 
-_FACE = OnLoop()
-_openers = Openers(_FACE)
-open_session, query = _openers.open_session, _openers.query
-ask, open_pool = _openers.ask, _openers.open_pool
+
+def open_session(
+    options: Options | None = None, *, prompt: PromptInput | None = None
+) -> AbstractAsyncContextManager[Session, None]:
+    """Start the CLI and yield its `Session`. A `prompt` is sent at once, as by `Session.send`.
+
+    However the block is left, the CLI and every process that it started are gone afterwards. A
+    callback that raises cancels the block, as in a `TaskGroup`, and its exception comes out.
+    """
+    return session.session_block(OnLoop(), partial(_open.open_session, options, prompt=prompt))
 
 
-class Conversations(library.Conversations):
-    """As `trio_claude.conversations.Conversations`."""
+async def connect(options: Options | None = None) -> Session:
+    """Start the CLI and return its `Session`, which any task may end with `Session.aclose`.
+
+    A callback that raises ends the session: calls then raise `SessionClosedError`, and `aclose`
+    raises the exception itself. A start that fails or is cancelled leaves nothing behind.
+    """
+    return await session.connect(session.owner_block(OnLoop(), options))
+
+
+def query(
+    prompt: PromptInput,
+    options: Options | None = None,
+    *,
+    expand: bool = False,
+    rewind_on_failure: bool = False,
+) -> AbstractAsyncContextManager[Turn, None]:
+    """Open a session for a single turn, and yield that `Turn`. Leaving the block ends both."""
+    start = partial(_open.query, expand=expand, rewind_on_failure=rewind_on_failure)
+    return turn_block(OnLoop(), partial(start, prompt, options))
+
+
+async def ask(
+    prompt: PromptInput,
+    options: Options | None = None,
+    *,
+    expand: bool = False,
+    rewind_on_failure: bool = False,
+) -> ResultMessage:
+    """Run a single turn in a session of its own, and return its result.
+
+    Raises `TurnFailedError` if the turn fails. Cancelling this ends the CLI.
+    """
+    start = partial(_open.ask, expand=expand, rewind_on_failure=rewind_on_failure)
+    return await OnLoop().call(partial(start, prompt, options))
+
+
+def open_pool(
+    options: Options | None = None, *, size: int, reuse: bool = False
+) -> AbstractAsyncContextManager[Pool, None]:
+    """Start `size` sessions, and yield a `Pool` that replaces each one after its use.
+
+    However the block is left, all of them are gone afterwards. With `reuse`, a CLI that has left
+    nothing behind is cleared and used again.
+    """
+    start, face = partial(pool.open_pool, options, size=size, reuse=reuse), OnLoop()
+    return Block(face, start, partial(Pool, face))
+
+
+class Conversations(conversations.Conversations):
+    """The conversations in a store, or in a config directory: by default, where the CLI looks.
+
+    A cancelled call may still take effect. An unknown id raises `ConversationNotFoundError`. In a
+    store, changing a conversation that a session is writing raises `ConversationBusyError`.
+    """
 
     def __init__(self, source: Location | None = None) -> None:
-        super().__init__(_FACE, source)
+        super().__init__(OnLoop, source)

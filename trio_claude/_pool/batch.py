@@ -47,12 +47,16 @@ class Brake:
             await trio.sleep_until(self._until)
 
 
+def refuse_lone_job(jobs: Jobs) -> None:
+    if isinstance(jobs, str | Job):
+        raise TypeError("A batch takes a list of jobs. For a single one, use [job].")
+
+
 class JobFeed:
     """Hands out the jobs one at a time. A list of them is checked before any is run."""
 
     def __init__(self, jobs: Jobs, journal: Journal | None) -> None:
-        if isinstance(jobs, str | Job):
-            raise TypeError("A batch takes a list of jobs. For a single one, use [job].")
+        refuse_lone_job(jobs)
         self._journal = journal
         self._lock = trio.Lock()
         self._async = aiter(jobs) if isinstance(jobs, AsyncIterable) else None

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
 import trio
 
-from .._errors import SessionClosedError
 from .faces import Face
-from .thread import Portal, Signal
+from .signal import Signal
+from .thread import PortalTask
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 class Block(Generic[T]):
     """Leaving it with an exception cancels the trio block. Either way it waits for that one's end.
 
-    With `own_portal`, it has a thread to itself.
+    `present` turns what the trio block yields into what the caller gets.
     """
 
     def __init__(
@@ -27,40 +27,71 @@ class Block(Generic[T]):
         face: Face,
         opening: Callable[[], AbstractAsyncContextManager[Any]],
         present: Callable[[Any], T],
-        *,
-        own_portal: bool = False,
     ) -> None:
         self.left = Signal()
         self._face = face
         self._opening = opening
         self._present = present
-        self._own_portal = own_portal
-        self._entered, self._leave = Signal(), trio.Event()
-        self._values: list[Any] = []
+        self._portal_task: PortalTask | None = None
+        self._leave = trio.Event()
 
-    async def _hold_open(self) -> None:
-        async with self._opening() as value:
-            self._values.append(value)
-            self._entered.set()
-            await self._leave.wait()
+    async def open(self) -> T:
+        """Enter the trio block, on behalf of nobody's own."""
+        if self._portal_task:
+            raise RuntimeError("This block has been entered before. Open another.")
+        entered, values = Signal(), []
+
+        async def hold_open() -> None:
+            async with self._opening() as value:
+                values.append(value)
+                entered.set()
+                await self._leave.wait()
+
+        self._portal_task = portal_task = self._face.task(hold_open)
+        try:
+            portal_task.done.listen(entered.set)
+            portal_task.start()
+            await self._face.wait(entered)
+            if not values:
+                assert portal_task.error, "only an error ends a block that nobody has cancelled"
+                raise portal_task.error
+            return self._present(values.pop())
+        except BaseException:
+            self.cancel()
+            await self._join()
+            raise
+
+    def let_end(self) -> None:
+        self._face.portal.tell(self._leave.set)
+
+    def cancel(self) -> None:
+        if self._portal_task:
+            self._portal_task.cancel()
+
+    async def finish(self) -> None:
+        """Wait for the trio block's end, and raise its error, once."""
+        await self._join()
+        # Such as a callback's exception, which outranks the errors that it has caused.
+        if self._portal_task and (error := self._portal_task.error):
+            self._portal_task.error = None
+            raise error
+
+    async def _join(self) -> None:
+        try:
+            if self._portal_task and self._face.can_wait():
+                await self._face.join(self._portal_task)
+        finally:
+            self.left.set()
 
     async def __aenter__(self) -> T:
-        self._portal = Portal() if self._own_portal else self._face.hold()
+        value = await self.open()
         try:
-            self._portal_task = self._face.start(self._portal, self._hold_open)
-            self._portal_task.done.listen(self._entered.set)
+            assert self._portal_task
+            self._stop_watching = self._face.watch(self._portal_task)
         except BaseException:
-            await self._let_go()
+            self.cancel()
+            await self._join()
             raise
-        try:
-            await self._face.wait(self._entered)
-            if not self._values:
-                raise self._portal_task.error or SessionClosedError("The portal has closed.")
-            value = self._present(self._values.pop())
-        except BaseException:
-            await self._close(cancel=True)
-            raise
-        self._stop_watching = self._face.on_failure(self._portal_task)
         return value
 
     async def __aexit__(
@@ -69,31 +100,12 @@ class Block(Generic[T]):
         exc_value: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        broke_in = self._stop_watching()
-        try:
-            if broke_in:
+        if exc_value is None:
+            self._face.check_process()
+            self.let_end()
+        else:
+            self.cancel()
+        if self._stop_watching():
+            with suppress(BaseException):
                 await self._face.pace()  # takes that cancellation, if it has not landed yet
-        except BaseException:
-            pass
-        await self._close(cancel=exc_value is not None)
-        # Such as a callback's exception, which outranks the errors that it has caused.
-        if self._portal_task.error:
-            raise self._portal_task.error
-
-    async def _close(self, *, cancel: bool) -> None:
-        if cancel:
-            self._portal_task.cancel()
-        else:
-            self._portal.soon(self._leave.set)
-        try:
-            await self._face.wait_shielded(self._portal_task.done, self._portal_task.cancel)
-        finally:
-            self.left.set()
-            await self._let_go()
-
-    async def _let_go(self) -> None:
-        if self._own_portal:
-            self._portal.close()
-            await self._face.end(self._portal)
-        else:
-            await self._face.let_go(self._portal)
+        await self.finish()

@@ -1,29 +1,31 @@
-"""How a caller waits for the portal: on an asyncio loop, or by blocking its thread.
+"""`Face`: how a caller outside trio waits for the portal, on an asyncio loop or by blocking.
 
-All that is built on a `Face` is written once, as coroutines. Under `Blocking` those never suspend.
+All that is built on a face is written once, as coroutines.
 """
 
 from __future__ import annotations
 
-import contextvars
-import math
+import os
 import threading
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from .._callbacks.caller import acting_for
-from .._callbacks.calling import thread_callback
-from .._errors import RewindError
-from .._protocol.messages.result import TurnTimeoutError
-from .thread import Portal, PortalTask, Signal, hold, let_go
+from .._errors import RewindError, SessionClosedError
+from .signal import Signal
+from .thread import Portal, PortalTask, current_portal
 from .visitor import VisitingCaller, Visitor
 
 T = TypeVar("T")
 
 
 class Face(ABC):
+    """It belongs to the process that made it, as does everything that is opened through it."""
+
+    def __init__(self, portal: Portal | None = None) -> None:
+        self.portal = portal or current_portal()
+
     @abstractmethod
     async def wait(self, signal: Signal) -> None:
         """Raises whatever cancels this kind of caller."""
@@ -36,116 +38,82 @@ class Face(ABC):
     def visitor(self) -> Visitor:
         """Whoever is calling."""
 
-    def on_failure(self, portal_task: PortalTask) -> Callable[[], bool]:
-        """Break into the caller's block if it fails. Returns what stops that and tells."""
+    @abstractmethod
+    def reader(self) -> Any:
+        """Who is reading a turn."""
+
+    @staticmethod
+    @abstractmethod
+    def may_read_on(reader: Any) -> bool:
+        """Whether that reader counts as using the turn between two reads."""
+
+    def watch(self, portal_task: PortalTask) -> Callable[[], bool]:
+        """Break into the caller's block if its task fails. Returns what stops that, and tells."""
         return lambda: False
 
-    def hold(self) -> Portal:
-        return hold()
+    def can_wait(self) -> bool:
+        """A block may also be left by a finaliser, in any thread and during the exit."""
+        return not self.portal.is_lost() and self.portal.thread is not threading.current_thread()
 
-    async def let_go(self, portal: Portal) -> None:
-        if let_go(portal):
-            await self.end(portal)
+    def check(self) -> None:
+        """Raise if a call from here would never be answered."""
+        if self.portal.is_lost():
+            self.check_process()
+            raise SessionClosedError("The interpreter is exiting, which ends every session.")
+        if self.portal.thread is threading.current_thread():
+            raise RuntimeError(
+                "An async callback cannot make a blocking call. Make it a plain one."
+            )
 
-    async def end(self, portal: Portal) -> None:
-        try:
-            await self.wait_shielded(portal.ended)
-        finally:
-            portal.thread.join()
+    def check_process(self) -> None:
+        if self.portal.pid != os.getpid():
+            raise SessionClosedError(
+                f"This belongs to process {self.portal.pid}, and this one was forked from it. "
+                "Open sessions and pools after the fork, such as in each worker."
+            )
 
-    async def wait_shielded(self, signal: Signal, on_cancel: Callable[[], object] = tuple) -> None:
-        """Wait however often this is cancelled, and only then raise the first cancellation."""
-        first: BaseException | None = None
-        token = deadline.set(deadline.get())
-        while not signal.is_set:
-            try:
-                await self.wait(signal)
-            except GeneratorExit:
-                on_cancel()
-                raise
-            except BaseException as error:
-                first = first or error
-                deadline.set(math.inf)
-                on_cancel()
-        deadline.reset(token)
-        if first:
-            raise first
-
-    def start(self, portal: Portal, work: Callable[[], Awaitable[Any]]) -> PortalTask:
+    def task(self, work: Callable[[], Awaitable[Any]]) -> PortalTask:
+        """A task, not yet started, that acts for the caller."""
+        self.check()
         visitor = self.visitor()
 
         def as_visitor() -> Awaitable[Any]:
             acting_for.set(VisitingCaller(visitor))
-            deadline.set(math.inf)  # a callback's own calls are not the caller's
             return work()
 
-        return portal.start(as_visitor)
+        return PortalTask(self.portal, as_visitor)
+
+    async def join(self, portal_task: PortalTask) -> None:
+        """Wait for its end. Cancelling this cancels it, and is raised only once it has ended."""
+        cancellation: BaseException | None = None
+        while not portal_task.done.is_set:
+            try:
+                await self.wait(portal_task.done)
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                cancellation = cancellation or error
+                portal_task.cancel()
+        if portal_task.last_in:
+            portal_task.last_in.join()  # which has nothing left to do
+        if cancellation:
+            raise cancellation
 
     async def call(
         self, work: Callable[[], Awaitable[T]], undo: Callable[[T], object] | None = None
     ) -> T:
-        """Run `work` in the portal. Cancelling this cancels it, and waits until it has ended."""
-        portal = self.hold()
+        """Run `work` in the portal, as `join` waits. `undo` is for a value that comes too late."""
+        portal_task = self.task(work)
         try:
-            portal_task = self.start(portal, work)
-            try:
-                await self.wait_shielded(portal_task.done, portal_task.cancel)
-            except BaseException:
-                if undo and portal_task.value:
-                    portal.soon(undo, portal_task.value)
-                # Which a cancellation must not hide.
-                if not isinstance(portal_task.error, RewindError):
-                    raise
-        finally:
-            await self.let_go(portal)
+            portal_task.start()
+            await self.join(portal_task)
+        except BaseException:
+            portal_task.cancel()
+            if undo and portal_task.value:
+                self.portal.tell(undo, portal_task.value)
+            if not isinstance(portal_task.error, RewindError):  # which nothing may hide
+                raise
         if portal_task.error:
             raise portal_task.error
         value: T = portal_task.value
         return value
-
-
-deadline = contextvars.ContextVar("deadline", default=math.inf)
-
-
-class CallTimeoutError(TurnTimeoutError, TimeoutError):
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.result)
-
-
-class Blocking(Face):
-    async def wait(self, signal: Signal) -> None:
-        done = threading.Event()
-        signal.listen(done.set)
-        left = deadline.get() - time.monotonic()
-        if not done.wait(None if left > threading.TIMEOUT_MAX else left):
-            raise _timed_out()
-
-    async def pace(self) -> None:
-        if time.monotonic() > deadline.get():
-            raise _timed_out()
-
-    def visitor(self) -> Visitor:
-        thread = threading.current_thread()
-        return Visitor(thread, thread.is_alive, thread_callback.get(None))
-
-    def hold(self) -> Portal:
-        portal = hold()
-        if portal.thread is threading.current_thread():
-            let_go(portal)
-            raise RuntimeError(
-                "An async callback cannot make a blocking call. Make it a plain one."
-            )
-        return portal
-
-
-def _timed_out() -> CallTimeoutError:
-    return CallTimeoutError("The call passed its timeout, and was cancelled.", None)
-
-
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    try:
-        coroutine.send(None)
-    except StopIteration as stop:
-        value: T = stop.value
-        return value
-    raise AssertionError("a blocking face never suspends")

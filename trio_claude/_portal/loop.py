@@ -5,14 +5,15 @@ from __future__ import annotations
 import asyncio
 import contextvars
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import trio
 
+from .doorbell import call_soon, use_doorbell
 from .faces import Face
-from .thread import PortalTask, Signal
+from .signal import Signal
+from .thread import PortalTask
 from .visitor import Visitor
 
 # The asyncio task that is running a callback, and the session's task that waits for it.
@@ -23,8 +24,11 @@ class OnLoop(Face):
     async def wait(self, signal: Signal) -> None:
         loop = asyncio.get_running_loop()
         future = loop.create_future()
-        signal.listen(partial(_soon, loop, _wake, future))
-        await future
+        signal.listen(wake := partial(call_soon, loop, partial(_wake, future)))
+        try:
+            await future
+        finally:
+            signal.ignore(wake)
 
     async def pace(self) -> None:
         await asyncio.sleep(0)
@@ -36,10 +40,21 @@ class OnLoop(Face):
         run = partial(_await_on, asyncio.get_running_loop())
         return Visitor(task, lambda: not task.done(), callback if running is task else None, run)
 
-    def on_failure(self, portal_task: PortalTask) -> Callable[[], bool]:
+    def reader(self) -> object:
+        return asyncio.current_task()
+
+    @staticmethod
+    def may_read_on(reader: asyncio.Task[object]) -> bool:
+        return not reader.done()
+
+    def can_wait(self) -> bool:
+        return super().can_wait() and asyncio._get_running_loop() is not None
+
+    def watch(self, portal_task: PortalTask) -> Callable[[], bool]:
         """As a `TaskGroup` does, cancel the block's task, and take that back as it leaves."""
         task, broke_in, inside = asyncio.current_task(), False, True
         assert task is not None
+        stop_using_doorbell = use_doorbell(task.get_loop())
 
         def break_in() -> None:
             nonlocal broke_in
@@ -49,15 +64,12 @@ class OnLoop(Face):
         def leave() -> bool:
             nonlocal inside
             inside = False
+            if not self.portal.is_lost():  # a forked child shares its parent's selector
+                stop_using_doorbell()
             return broke_in and task.uncancel() == 0
 
-        portal_task.done.listen(partial(_soon, task.get_loop(), break_in))
+        portal_task.done.listen(partial(call_soon, task.get_loop(), break_in))
         return leave
-
-
-def _soon(loop: asyncio.AbstractEventLoop, function: Callable[..., object], *args: object) -> None:
-    with suppress(RuntimeError):  # the loop is closed, so nobody is waiting
-        loop.call_soon_threadsafe(function, *args)
 
 
 def _wake(future: asyncio.Future[None]) -> None:

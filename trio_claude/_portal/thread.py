@@ -1,126 +1,164 @@
-"""The portal: a thread that runs trio, and tasks that any other thread may start and cancel."""
+"""The portal: a thread that runs trio for as long as it has work, which any thread may give it.
+
+Ctrl-C, a finaliser or a fork can come between any two of a caller's lines. So a caller takes no
+lock and keeps no count: it only appends to a queue, and the thread decides by itself when to end.
+"""
 
 from __future__ import annotations
 
 import contextvars
 import os
+import sys
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import trio
 
 from .._groups import is_cancellation
-
-
-class Signal:
-    """Set once, from any thread. Listeners are called in that thread."""
-
-    def __init__(self) -> None:
-        self.is_set = False
-        self._lock = threading.Lock()
-        self._listeners: list[Callable[[], object]] = []
-
-    def set(self) -> None:
-        with self._lock:
-            self.is_set, listeners, self._listeners = True, self._listeners, []
-        for listener in listeners:
-            listener()
-
-    def listen(self, listener: Callable[[], object]) -> None:
-        with self._lock:
-            if not self.is_set:
-                self._listeners.append(listener)
-                return
-        listener()
+from .signal import Signal
 
 
 class PortalTask:
-    """A task in a portal. If it was cancelled, it is `done` with neither `value` nor `error`."""
+    """Runs in a copy of its maker's context, and holds the portal open.
+
+    If it was cancelled, it is `done` with neither `value` nor `error`. The last task is done only
+    as the thread ends, and then `last_in` is that thread.
+    """
 
     def __init__(self, portal: Portal, work: Callable[[], Awaitable[Any]]) -> None:
-        self.portal = portal
         self.done = Signal()
         self.value: Any = None
         self.error: BaseException | None = None
-        self._work = work
+        self.last_in: threading.Thread | None = None
+        self._portal = portal
+        self._work: Callable[[], Awaitable[Any]] | None = work
+        self._context = contextvars.copy_context()
         self._scope = trio.CancelScope()
 
-    def cancel(self) -> None:
-        self.portal.soon(self._scope.cancel)
+    def start(self) -> None:
+        self._portal.submit(self._begin)
 
-    async def run(self) -> None:
+    def cancel(self) -> None:
+        """It will be `done`, even if `start` was cut short."""
+        if not self.done.is_set:
+            self._portal.submit(self._cancel)
+
+    def _cancel(self) -> None:
+        self._scope.cancel()
+        self._begin()
+
+    def _begin(self) -> None:
+        if work := self._work:
+            self._work = None
+            self._portal.hold()
+            self._context.run(self._portal.nursery.start_soon, self._run, work)
+
+    async def _run(self, work: Callable[[], Awaitable[Any]]) -> None:
         try:
             with self._scope:
-                self.value = await self._work()
+                self.value = await work()
         except BaseException as error:
             if is_cancellation(error):
                 raise
             self.error = error
         finally:
-            self.done.set()
+            self._portal.let_go(self)
 
 
-class Portal:
-    """A daemon, so it never delays the interpreter's exit; the keepers then end the CLIs."""
+class Portal(trio.abc.Instrument):
+    """Its thread is a daemon, and never delays the interpreter's exit: keepers then end the CLIs.
+
+    A task in `nursery` that is no `PortalTask` must end by itself once its session has.
+    """
 
     nursery: trio.Nursery
 
-    def __init__(self, name: str = "trio-claude") -> None:
+    def __init__(self) -> None:
+        self.pid = os.getpid()
         self.holders = 0
-        self.ended = Signal()
-        self._running = threading.Event()
-        self.thread = threading.Thread(target=self._run, name=name, daemon=True)
-        self.thread.start()
-        self._running.wait()
+        self.thread: threading.Thread | None = None
+        # Called once the current step is over. A thread woken sooner would fight for the GIL.
+        self.after_step: list[Callable[[], object]] = []
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._running = threading.Lock()  # only ever taken by a thread of the portal's own
+        self._token: trio.lowlevel.TrioToken | None = None
+        self._last: PortalTask | None = None
+
+    # What any thread may call
+
+    def is_lost(self) -> bool:
+        """Whether the thread is out of reach: left behind by a fork, or frozen for the exit."""
+        return self.pid != os.getpid() or sys.is_finalizing()
+
+    def submit(self, job: Callable[[], object]) -> None:
+        if self.is_lost():
+            return
+        self._jobs.append(job)
+        if token := self._token:
+            with suppress(trio.RunFinishedError):  # the thread looks again before it ends
+                token.run_sync_soon(self._do_jobs)
+        elif not self._running.locked():
+            threading.Thread(target=self._run, name="trio-claude", daemon=True).start()
+
+    def tell(self, function: Callable[..., object], *args: object) -> None:
+        """`submit`, for what matters only to a task that is running."""
+        if self._running.locked():
+            self.submit(partial(function, *args))
+
+    # What its own thread calls
+
+    def hold(self) -> None:
+        self.holders += 1
+        if last := self._last:
+            self._last = None
+            last.done.set()
+
+    def let_go(self, task: PortalTask) -> None:
+        self.holders -= 1
+        if self.holders:
+            task.done.set()
+        else:
+            self._last = task
+            self._unheld.unpark_all()
+
+    def before_io_wait(self, timeout: float) -> None:
+        while self.after_step:
+            self.after_step.pop()()
 
     def _run(self) -> None:
-        try:
-            trio.run(self._serve)
-        finally:
-            self._running.set()
-            self.ended.set()
+        last = None
+        while self._jobs and self._running.acquire(blocking=False):
+            self.thread, self._last = threading.current_thread(), last
+            try:
+                trio.run(self._serve, instruments=[self])
+            finally:
+                last, self._last, self._token = self._last, None, None
+                self._running.release()
+        if last:
+            last.last_in = threading.current_thread()
+            last.done.set()
 
     async def _serve(self) -> None:
-        self._token = trio.lowlevel.current_trio_token()
+        self._unheld = trio.lowlevel.ParkingLot()
         async with trio.open_nursery() as self.nursery:
-            self._running.set()
-            await trio.sleep_forever()
+            self._token = trio.lowlevel.current_trio_token()
+            self._do_jobs()
+            while self.holders:
+                await self._unheld.park()
+            self._token = None
 
-    def soon(self, function: Callable[..., object], *args: object) -> None:
-        with suppress(trio.RunFinishedError):
-            self._token.run_sync_soon(function, *args)
-
-    def start(self, work: Callable[[], Awaitable[Any]]) -> PortalTask:
-        """The task runs in a copy of the caller's context."""
-        portal_task = PortalTask(self, work)
-        self.soon(contextvars.copy_context().run, self.nursery.start_soon, portal_task.run)
-        return portal_task
-
-    def close(self) -> None:
-        """Cancel every task, without waiting."""
-        self.soon(self.nursery.cancel_scope.cancel)
+    def _do_jobs(self) -> None:
+        while self._token and self._jobs:
+            self._jobs.popleft()()
 
 
-_lock = threading.Lock()
-_shared: dict[int, Portal] = {}  # by pid, since a fork has no threads
+# By pid. A forked child keeps its parent's, since collecting that would end the parent's sessions.
+_portals: dict[int, Portal] = {}
 
 
-def hold() -> Portal:
-    """The portal that all open blocks share."""
-    with _lock:
-        portal = _shared.get(os.getpid()) or _shared.setdefault(os.getpid(), Portal())
-        portal.holders += 1
-        return portal
-
-
-def let_go(portal: Portal) -> bool:
-    """Returns whether that was the last hold, so that the portal is closing."""
-    with _lock:
-        portal.holders -= 1
-        if portal.holders:
-            return False
-        _shared.pop(os.getpid(), None)
-    portal.close()
-    return True
+def current_portal() -> Portal:
+    return _portals.get(os.getpid()) or _portals.setdefault(os.getpid(), Portal())

@@ -178,12 +178,6 @@ class TurnMailbox(Mailbox):
             return self._ready.popleft()
         return await self.receive(self.at_end)
 
-    def rest_of_batch(self) -> list[Message]:
-        """Take the messages that were read from the pipe with the last one received."""
-        rest = list(self._ready)
-        self._ready.clear()
-        return rest
-
     async def skip_all(self) -> None:
         while await self.receive(checkpoint_if_cancelled):
             self._ready.clear()

@@ -18,9 +18,10 @@ from ..._callbacks.caller import await_users
 from ..._groups import lone_error
 from ..._options.options import Options
 from ..._portal.block import Block
-from ..._portal.blocking import BlockingBlock
-from ..._portal.faces import Blocking, Face
+from ..._portal.blocking import Blocking, run_blocking
+from ..._portal.faces import Face
 from ..._portal.loop import OnLoop
+from ..._portal.thread import Portal
 from ..._process.discovery import PATH_VARIABLE, bundled_cli
 from .._leaks import model_servers
 from .._script import HttpError, Reply, Step, refusal_in, replies_of, steps_of
@@ -141,8 +142,8 @@ class _Opening:
     def __init__(self, serve: Callable[[], AbstractAsyncContextManager[ScriptedModel]]) -> None:
         self._serve = serve
 
-    def _block(self, face: Face) -> Block[ScriptedModel]:
-        return Block(face, self._serve, lambda model: model, own_portal=True)
+    def _block(self, face: type[Face]) -> Block[ScriptedModel]:
+        return Block(face(Portal()), self._serve, lambda model: model)
 
     def _judge(self, model: ScriptedModel) -> ScriptedModel:
         self._judging = model._judged()
@@ -151,7 +152,7 @@ class _Opening:
 
     @trio.lowlevel.enable_ki_protection
     async def __aenter__(self) -> ScriptedModel:
-        self._open = self._serve() if trio.lowlevel.in_trio_task() else self._block(OnLoop())
+        self._open = self._serve() if trio.lowlevel.in_trio_task() else self._block(OnLoop)
         return self._judge(await self._open.__aenter__())
 
     @trio.lowlevel.enable_ki_protection
@@ -161,11 +162,11 @@ class _Opening:
         return swallowed
 
     def __enter__(self) -> ScriptedModel:
-        self._blocking = BlockingBlock(self._block(Blocking()))
-        return self._judge(self._blocking.__enter__())
+        self._blocking = self._block(Blocking)
+        return self._judge(run_blocking(self._blocking.__aenter__()))
 
     def __exit__(self, *exc_info: Any) -> None:
-        self._blocking.__exit__(*exc_info)
+        run_blocking(self._blocking.__aexit__(*exc_info))
         self._judging.__exit__(*exc_info)
 
 

@@ -1,0 +1,1 @@
+"""Sessions, turns, pools and conversations, held outside trio. `aio` hands these out."""
