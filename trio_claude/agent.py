@@ -160,8 +160,8 @@ class _Run(Iterator[StreamEvent]):
         async for message in self._messages:
             return message
         await self._face.join(self._task)
-        if self._task.error and not self._over:
-            raise self._task.error
+        if not self._over:
+            self._task.failure.deliver()
         done: Done | None = self._task.value
         return done
 

@@ -330,7 +330,7 @@ async def test_a_callbacks_exception_cancels_a_block_that_is_doing_something_els
 
 
 @on_faces("sync")
-async def test_with_no_loop_a_callbacks_exception_comes_out_of_the_next_call(face):
+async def test_with_no_loop_a_callbacks_exception_is_the_cause_of_the_next_calls_error(face):
     options = FakeCLI([bash("ls")]).options(can_use_tool=lambda request: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         async with face.open_session(options, prompt="Go.") as session:
@@ -338,7 +338,7 @@ async def test_with_no_loop_a_callbacks_exception_comes_out_of_the_next_call(fac
                 await session.wait_idle()
             except Exception as error:
                 raised = error
-    assert type(raised) is ZeroDivisionError
+    assert (type(raised), type(raised.__cause__)) == (tc.SessionClosedError, ZeroDivisionError)
 
 
 @pytest.mark.parametrize("work", EVERYWHERE)

@@ -28,6 +28,10 @@ class Caller:
         """Call one of this caller's plain functions, where its code belongs."""
         function()
 
+    def once_told(self, note: Callable[[], object]) -> None:
+        """Call `note` if the error that `task` is about to raise reaches this caller."""
+        note()
+
 
 acting_for = contextvars.ContextVar[Caller]("caller")
 

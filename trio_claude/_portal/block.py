@@ -53,8 +53,7 @@ class Block(Generic[T]):
             portal_task.start()
             await self._face.wait(entered)
             if not values:
-                assert portal_task.error, "only an error ends a block that nobody has cancelled"
-                raise portal_task.error
+                portal_task.failure.deliver()
             return self._present(values.pop())
         except BaseException:
             self.cancel()
@@ -72,9 +71,8 @@ class Block(Generic[T]):
         """Wait for the trio block's end, and raise its error, once."""
         await self._join()
         # Such as a callback's exception, which outranks the errors that it has caused.
-        if self._portal_task and (error := self._portal_task.error):
-            self._portal_task.error = None
-            raise error
+        if self._portal_task:
+            self._portal_task.failure.deliver()
 
     async def _join(self) -> None:
         try:

@@ -15,7 +15,7 @@ from .._session.routing.mailbox import TIME_SLICE
 from .faces import Face
 from .signal import Signal
 from .thread import Portal
-from .visitor import VisitingCaller, Visitor
+from .visitor import Failure, VisitingCaller, Visitor
 
 T = TypeVar("T")
 
@@ -41,14 +41,14 @@ def feed_from(
 
 
 class _FarEnd(Generic[T]):
-    """The portal's end of a bridge. Only `ready` and `errors` are changed from outside, by taking.
+    """The portal's end of a bridge. From outside, `ready` and `failure` are only emptied.
 
     Whoever takes `arrival`, and then finds nothing to take, is sure to be woken by it.
     """
 
     def __init__(self, portal: Portal, feed: Feed[T]) -> None:
         self.ready: deque[T] = deque()
-        self.errors: list[Exception] = []
+        self.failure = Failure()
         self.ended = False
         self.arrival = Signal()
         self.feeding: trio.CancelScope | None = None
@@ -56,22 +56,19 @@ class _FarEnd(Generic[T]):
         self._feed = feed
 
     def start_filling(self, visitor: Visitor) -> None:
-        async def fill() -> None:
-            acting_for.set(VisitingCaller(visitor))
-            await self.fill()
+        self._portal.nursery.start_soon(self.fill, visitor)
 
-        self._portal.nursery.start_soon(fill)
-
-    async def fill(self) -> None:
-        if self.feeding or self.ready or self.errors or self.ended:  # since the reader looked
+    async def fill(self, visitor: Visitor) -> None:
+        if self.feeding or self.ready or self.failure.error or self.ended:  # a stale request
             return
+        acting_for.set(VisitingCaller(visitor, self.failure))
         try:
             with trio.CancelScope() as self.feeding:
                 await self._feed(self._put)
         except StopAsyncIteration:
             self.ended = True
         except Exception as error:
-            self.errors.append(error)
+            self.failure.error = error
         finally:
             self.feeding = None
             self._announce()
@@ -132,15 +129,15 @@ class Bridge(Generic[T]):
             await self.pace()
         while True:
             # In this order, since the far end adds its last items before it says how it ended.
-            arrival, failed, ended = far.arrival, bool(far.errors), far.ended
+            arrival, failed, ended = far.arrival, far.failure.error, far.ended
             if self.ready or ended:
                 return bool(self.ready)
             face.check()
-            if failed and far.errors:
-                raise far.errors.pop()
+            if failed:
+                far.failure.deliver()
             if face.portal.holders:
                 self.read_ahead()
                 await face.wait(arrival)
             else:  # every session is closed, so the rest is at hand
-                await face.call(far.fill)
+                await face.call(partial(far.fill, face.visitor()))
             self._slice_end = perf_counter() + TIME_SLICE

@@ -11,11 +11,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from .._callbacks.caller import acting_for
 from .._errors import RewindError, SessionClosedError
 from .signal import Signal
 from .thread import Portal, PortalTask, current_portal
-from .visitor import VisitingCaller, Visitor
+from .visitor import Visitor
 
 T = TypeVar("T")
 
@@ -75,13 +74,7 @@ class Face(ABC):
     def task(self, work: Callable[[], Awaitable[Any]]) -> PortalTask:
         """A task, not yet started, that acts for the caller."""
         self.check()
-        visitor = self.visitor()
-
-        def as_visitor() -> Awaitable[Any]:
-            acting_for.set(VisitingCaller(visitor))
-            return work()
-
-        return PortalTask(self.portal, as_visitor)
+        return PortalTask(self.portal, self.visitor(), work)
 
     async def join(self, portal_task: PortalTask) -> None:
         """Wait for its end. Cancelling this cancels it, and is raised only once it has ended."""
@@ -111,9 +104,8 @@ class Face(ABC):
             portal_task.cancel()
             if undo and portal_task.value:
                 self.portal.tell(undo, portal_task.value)
-            if not isinstance(portal_task.error, RewindError):  # which nothing may hide
+            if not isinstance(portal_task.failure.error, RewindError):  # which nothing may hide
                 raise
-        if portal_task.error:
-            raise portal_task.error
+        portal_task.failure.deliver()
         value: T = portal_task.value
         return value

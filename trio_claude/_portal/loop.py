@@ -58,7 +58,7 @@ class OnLoop(Face):
 
         def break_in() -> None:
             nonlocal broke_in
-            if inside and portal_task.error:
+            if inside and portal_task.failure.error:
                 broke_in = task.cancel()
 
         def leave() -> bool:

@@ -18,23 +18,28 @@ from typing import Any
 
 import trio
 
+from .._callbacks.caller import acting_for
 from .._groups import is_cancellation
 from .signal import Signal
+from .visitor import Failure, VisitingCaller, Visitor
 
 
 class PortalTask:
-    """Runs in a copy of its maker's context, and holds the portal open.
+    """Acts for a visitor, in a copy of its context, and holds the portal open.
 
-    If it was cancelled, it is `done` with neither `value` nor `error`. The last task is done only
+    If it was cancelled, it is `done` with no `value` and no error. The last task is done only
     as the thread ends, and then `last_in` is that thread.
     """
 
-    def __init__(self, portal: Portal, work: Callable[[], Awaitable[Any]]) -> None:
+    def __init__(
+        self, portal: Portal, visitor: Visitor, work: Callable[[], Awaitable[Any]]
+    ) -> None:
         self.done = Signal()
         self.value: Any = None
-        self.error: BaseException | None = None
+        self.failure = Failure()
         self.last_in: threading.Thread | None = None
         self._portal = portal
+        self._visitor = visitor
         self._work: Callable[[], Awaitable[Any]] | None = work
         self._context = contextvars.copy_context()
         self._scope = trio.CancelScope()
@@ -58,13 +63,14 @@ class PortalTask:
             self._context.run(self._portal.nursery.start_soon, self._run, work)
 
     async def _run(self, work: Callable[[], Awaitable[Any]]) -> None:
+        acting_for.set(VisitingCaller(self._visitor, self.failure))
         try:
             with self._scope:
                 self.value = await work()
         except BaseException as error:
             if is_cancellation(error):
                 raise
-            self.error = error
+            self.failure.error = error
         finally:
             self._portal.let_go(self)
 

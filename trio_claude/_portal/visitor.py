@@ -21,13 +21,33 @@ class Visitor(NamedTuple):
     run: Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
 
 
+class Failure:
+    """An error on its way out of the portal. Its session counts it as reported once it is raised.
+
+    So a crash that only a read-ahead or a cancelled call has met still comes out of the block.
+    """
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        self.notes: list[Callable[[], object]] = []
+
+    def deliver(self) -> None:
+        """Raise the error, if there is one, once."""
+        error, self.error = self.error, None
+        if error:
+            while self.notes:
+                self.notes.pop()()
+            raise error
+
+
 class VisitingCaller(Caller):
     """Makes the current task stand in for a visitor."""
 
-    def __init__(self, visitor: Visitor) -> None:
+    def __init__(self, visitor: Visitor, failure: Failure) -> None:
         super().__init__(trio.lowlevel.current_task())
         self.identity, self.callback = visitor.identity, visitor.callback
         self._visitor = visitor
+        self._notes = failure.notes
         self._token = trio.lowlevel.current_trio_token()
 
     def is_alive(self) -> bool:
@@ -41,3 +61,6 @@ class VisitingCaller(Caller):
 
     async def run_plain(self, function: Callable[[], object]) -> None:
         await run_in_thread(function)
+
+    def once_told(self, note: Callable[[], object]) -> None:
+        self._notes.append(note)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 import trio
 
+from .._callbacks.caller import caller_of
 from .._errors import ClaudeError
 from .._protocol.state import End, State
 
@@ -62,7 +64,7 @@ class Ending:
 
     def report(self, error: ClaudeError) -> NoReturn:
         """Raise a copy, since several tasks may be told."""
-        self._state.report(error)
+        caller_of().once_told(partial(self._state.report, error))
         raise copy.copy(error) from error.__cause__
 
 
