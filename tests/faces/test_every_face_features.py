@@ -340,6 +340,17 @@ async def test_a_lazy_source_is_read_only_as_outcomes_are(face, source):
         await jobs.aclose()
 
 
+@on_every_face
+async def test_a_batch_that_has_failed_does_not_look_finished(face):
+    finished = False
+    async with face.open_pool(FakeCLI().options(), size=1) as pool:
+        with pytest.raises(ZeroDivisionError):
+            async with pool.run(str(1 / number) for number in (1, 0)) as outcomes:
+                await collect(outcomes)
+                finished = True
+    assert not finished
+
+
 @pytest.mark.parametrize("source", [iter, async_source])
 @on_every_face
 async def test_a_lazy_sources_exception_comes_out_as_itself(face, source):

@@ -86,11 +86,11 @@ class Batch:
     journal: Journal | None
 
     async def work(self, outcomes: trio.MemorySendChannel[Outcome]) -> None:
-        with outcomes:
-            while keyed := await self.feed.next():
-                job, key = keyed
-                stored = self.journal.stored(key, job) if self.journal and key else None
-                await outcomes.send(stored or await _Attempts(self, job, key).run())
+        while keyed := await self.feed.next():
+            job, key = keyed
+            stored = self.journal.stored(key, job) if self.journal and key else None
+            await outcomes.send(stored or await _Attempts(self, job, key).run())
+        outcomes.close()  # not on an error, or the reader would take the batch for finished
 
 
 class _Attempts:

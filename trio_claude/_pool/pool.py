@@ -116,7 +116,7 @@ class Pool:
             async with trio.open_nursery() as nursery:
                 with sender:
                     for _ in range(self._slots.size):
-                        nursery.start_soon(batch.work, sender.clone())
+                        nursery.start_soon(batch.work, stack.enter_context(sender.clone()))
                 yield outcomes
                 nursery.cancel_scope.cancel()
 

@@ -35,8 +35,8 @@ class Block(Generic[T]):
         self._portal_task: PortalTask | None = None
         self._leave = trio.Event()
 
-    async def open(self) -> T:
-        """Enter the trio block, on behalf of nobody's own."""
+    async def open(self, *, watch: bool = False) -> T:
+        """Enter the trio block. With `watch`, its failure breaks into the caller's."""
         if self._portal_task:
             raise RuntimeError("This block has been entered before. Open another.")
         entered, values = Signal(), []
@@ -54,7 +54,10 @@ class Block(Generic[T]):
             await self._face.wait(entered)
             if not values:
                 portal_task.failure.deliver()
-            return self._present(values.pop())
+            value = self._present(values.pop())
+            if watch:
+                self._stop_watching = self._face.watch(portal_task)
+            return value
         except BaseException:
             self.cancel()
             await self._join()
@@ -67,12 +70,20 @@ class Block(Generic[T]):
         if self._portal_task:
             self._portal_task.cancel()
 
+    async def end(self) -> None:
+        """End the trio block ahead of the caller's. Its error is raised here, and there again."""
+        self.let_end()
+        await self._join()
+        if self._portal_task and self._portal_task.failure.error:
+            raise self._portal_task.failure.error
+
     async def finish(self) -> None:
         """Wait for the trio block's end, and raise its error, once."""
-        await self._join()
-        # Such as a callback's exception, which outranks the errors that it has caused.
-        if self._portal_task:
-            self._portal_task.failure.deliver()
+        try:
+            await self._join()
+        finally:  # such as a callback's exception, which outranks whatever it has caused
+            if self._portal_task:
+                self._portal_task.failure.deliver()
 
     async def _join(self) -> None:
         try:
@@ -82,15 +93,7 @@ class Block(Generic[T]):
             self.left.set()
 
     async def __aenter__(self) -> T:
-        value = await self.open()
-        try:
-            assert self._portal_task
-            self._stop_watching = self._face.watch(self._portal_task)
-        except BaseException:
-            self.cancel()
-            await self._join()
-            raise
-        return value
+        return await self.open(watch=True)
 
     async def __aexit__(
         self,

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Se
 from contextlib import AbstractContextManager
 from functools import partial
 from inspect import isawaitable
-from typing import Literal, Unpack, overload
+from typing import Literal, Self, Unpack, overload
 
 import trio
 
@@ -64,8 +64,8 @@ class Pool:
             block = self._proxy.run(jobs, retries, budget_usd, timeout, journal)
             return self._scope.block(block, lambda outcomes, scope: scope.items(outcomes))
         # With one to spare, a job can start while the caller is busy with an outcome.
-        lazy = _LazyBatch(self._face, iter(jobs), self._size + 1)
-        block = self._proxy.run(lazy.queue, retries, budget_usd, timeout, journal)
+        lazy = _LazyBatch(queue := _JobQueue(self._face), iter(jobs), self._size + 1)
+        block = self._proxy.run(queue, retries, budget_usd, timeout, journal)
         return self._scope.block(block, lazy.start)
 
     @overload
@@ -109,12 +109,29 @@ class Pool:
         return self._scope.call(run(prompts, collect_errors=collect_errors))
 
 
+class _JobQueue:
+    """Jobs on their way into the portal, ending with whatever their source raised."""
+
+    def __init__(self, face: Face) -> None:
+        sender, self._receiver = trio.open_memory_channel[Job | PromptInput | Exception](math.inf)
+        self.put = partial(face.portal.tell, sender.send_nowait)
+        self.close = partial(face.portal.tell, sender.close)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Job | PromptInput:
+        item = await anext(self._receiver)
+        if isinstance(item, Exception):
+            raise item
+        return item
+
+
 class _LazyBatch(Iterator[Outcome]):
     """Only the caller's thread may read its jobs, so that keeps a short queue of them filled."""
 
-    def __init__(self, face: Face, jobs: Iterator[Job | PromptInput], room: int) -> None:
-        self._sender, self.queue = trio.open_memory_channel[Job | PromptInput](math.inf)
-        self._tell = face.portal.tell
+    def __init__(self, queue: _JobQueue, jobs: Iterator[Job | PromptInput], room: int) -> None:
+        self._queue = queue
         self._jobs: Iterator[Job | PromptInput] | None = jobs
         self._room = room
 
@@ -134,12 +151,14 @@ class _LazyBatch(Iterator[Outcome]):
     def _fill(self) -> None:
         """The jobs may be slow to come, so this stops early for an outcome that is ready."""
         self._bridge.read_ahead()
-        while self._jobs and self._room:
+        while self._jobs is not None and self._room:
             try:
-                self._tell(self._sender.send_nowait, next(self._jobs))
-            except StopIteration:
+                self._queue.put(next(self._jobs))
+            except Exception as error:
+                if not isinstance(error, StopIteration):
+                    self._queue.put(error)
+                self._queue.close()
                 self._jobs = None
-                self._tell(self._sender.close)
             self._room -= 1
             if self._bridge.ready:
                 return

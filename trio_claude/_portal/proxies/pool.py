@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Generic, Literal, Self, TypeVar, Unpack, overload
@@ -58,11 +58,10 @@ class Pool:
         if not isinstance(jobs, AsyncIterable):
             jobs = list(jobs) if isinstance(jobs, Sequence) else _AsAsync(jobs)
         start = partial(self._real.run, jobs, retries, budget_usd, timeout, journal)
-        return Block(self._face, start, self._one_at_a_time)
-
-    def _one_at_a_time(self, outcomes: AsyncIterator[Outcome]) -> Bridge[Outcome]:
-        """Each outcome that is taken lets another job start."""
-        return Bridge(self._face, feed_from(lambda: outcomes, 1))
+        block: Block[_Outcomes] = Block(
+            self._face, start, lambda real: _Outcomes(self._face, real, block.end)
+        )
+        return block
 
     @overload
     async def map(
@@ -98,6 +97,23 @@ class Pool:
         """
         run = partial(self.run, timeout=timeout)
         return await map_prompts(run, prompts, on_progress, collect_errors)
+
+
+class _Outcomes(Bridge[Outcome]):
+    """One at a time, since each that is taken lets another job start."""
+
+    def __init__(
+        self, face: Face, real: AsyncIterator[Outcome], end: Callable[[], Awaitable[None]]
+    ) -> None:
+        super().__init__(face, feed_from(lambda: real, 1))
+        self._end = end
+
+    async def __anext__(self) -> Outcome:
+        try:
+            return await super().__anext__()
+        except StopAsyncIteration:
+            await self._end()  # so that a batch that has failed does not look finished
+            raise
 
 
 class _AsAsync(Generic[T]):
