@@ -36,7 +36,7 @@ check: .venv/.ready .venv-trio-typing/.ready
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-logo
-	.venv/bin/mypy tests/typed_sample.py
+	.venv/bin/mypy tests/typed_sample.py tests/typed_faces.py
 	.venv-trio-typing/bin/mypy --follow-imports=silent --cache-dir=/dev/null tests/typed_sample.py
 
 format: .venv/.ready

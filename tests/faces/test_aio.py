@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import functools
-import inspect
 import threading
 
 import pytest
@@ -11,8 +10,8 @@ import uvloop
 
 import trio_claude as tc
 from tests.support import FOREVER, exists, first_delta, next_result
-from trio_claude import aio, sync
-from trio_claude.conversations import Conversations, SQLiteStore
+from trio_claude import aio
+from trio_claude.conversations import SQLiteStore
 from trio_claude.testing import (
     Crash,
     Daemon,
@@ -41,24 +40,6 @@ def on_asyncio(test):
             assert not [each for each in threading.enumerate() if each.name == "trio-claude"]
 
     return run
-
-
-def parameters(member):
-    if isinstance(member, property):
-        return "property"
-    return [name for name in inspect.signature(member).parameters if name != "timeout"]
-
-
-@pytest.mark.parametrize("face", [aio, sync])
-def test_a_face_has_the_surface_of_the_trio_one(face):
-    for name in face.__all__:
-        ours, real = getattr(face, name), getattr(tc, name, Conversations)
-        pairs = {name: (ours, real)}
-        if inspect.isclass(real):
-            public = [member for member in dir(real) if member[0] != "_"]
-            pairs = {member: (getattr(ours, member), getattr(real, member)) for member in public}
-        for member, (theirs, original) in pairs.items():
-            assert parameters(theirs) == parameters(original), f"{name}.{member}"
 
 
 @on_asyncio
