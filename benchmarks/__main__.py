@@ -21,10 +21,10 @@ from .chart import chart
 from .clients import replayer_options, scrub_environment
 from .corpora import CORPORA, corpus
 from .decoding import decoding
+from .faces import on_asyncio
 from .growth import damage, growth
 from .launching import launching
 from .measure import Row, Size, table
-from .on_asyncio import on_asyncio
 
 GROUPS = (
     "decode",
