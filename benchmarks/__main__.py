@@ -21,7 +21,7 @@ from .chart import chart
 from .clients import replayer_options, scrub_environment
 from .corpora import CORPORA, corpus
 from .decoding import decoding
-from .faces import on_asyncio
+from .faces import faces
 from .growth import damage, growth
 from .launching import launching
 from .measure import Row, Size, table
@@ -66,6 +66,7 @@ async def _group(group: str, size: Size) -> list[Row]:
             return [
                 await starting.importing(size(7, 1)),
                 *await starting.keeper(size(21, 1)),
+                await starting.cli_memory(size(5, 1)),
                 *await starting.first_token(size(31, 1)),
                 await starting.fake_sessions(size(15, 1), count=size(200, 5)),
             ]
@@ -80,7 +81,7 @@ async def _group(group: str, size: Size) -> list[Row]:
         case "launch":
             return await launching(await corpus("deltas"), size(21, 1))
         case "aio":
-            return await on_asyncio(await corpus("deltas"), size(15, 1))
+            return await faces(await corpus("deltas"), size(21, 1))
         case "batch":
             return [
                 *await batches.reusing(size(3, 1), tasks=size(50, 2)),

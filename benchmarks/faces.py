@@ -1,32 +1,48 @@
-"""From the pipe to an asyncio consumer, through the portal and through the SDK."""
+"""From the pipe to a consumer outside trio: through `aio` and `sync`, and through the SDK."""
 
 from __future__ import annotations
 
 import asyncio
-from contextlib import AsyncExitStack
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import trio
 
-from trio_claude import aio
+from trio_claude import aio, sync
 
-from .clients import official, ours, replayer_options
+from .clients import official, ours, replayer_options, require_same
 from .measure import Row, interleave, ratio
 from .streaming import replay_order, timed_turn
 
 
-async def _measure(order: str, name: str, target: float, rounds: int) -> Row:
+async def _measure(order: str, name: str, target: float, rounds: int) -> list[Row]:
+    async def blocking(prompt: str, consume: Callable[[object], object]) -> None:
+        with session.turn(prompt) as turn:  # which holds up the loop, as a script's thread would be
+            for message in turn:
+                consume(message)
+
     options = replayer_options()
-    async with AsyncExitStack() as stack:
-        clients = {"ours": ours(options, aio), "sdk": official(options)}
-        sides = {
-            side: partial(timed_turn, await stack.enter_async_context(client), order)
-            for side, client in clients.items()
-        }
-        return ratio(f"On asyncio, {name}, CPU", await interleave(sides, rounds), at_least=target)
+    async with ours(options, aio) as on_loop, official(options) as sdk:
+        with sync.open_session(options) as session:
+            turns = {"aio": on_loop, "sync": blocking, "sdk": sdk}
+            if name == "deltas":  # paced ones hold the time of day
+                delivered: dict[str, list[object]] = {side: [] for side in turns}
+                for side, run_turn in turns.items():
+                    await run_turn(order, delivered[side].append)
+                for side in ("aio", "sync"):
+                    require_same(delivered[side], delivered["sdk"])
+                del delivered
+            sides = {side: partial(timed_turn, run_turn, order) for side, run_turn in turns.items()}
+            samples = await interleave(sides, rounds)
+    return [
+        ratio(f"{where}, {name}, CPU", samples, to=side, at_least=target)
+        for side, where in (("aio", "On asyncio"), ("sync", "With sync"))
+    ]
 
 
-async def on_asyncio(deltas: Path, rounds: int) -> list[Row]:
-    cases = ((replay_order(deltas), "deltas", 7), ("paced 200 0.002", "paced", 1))
-    return [await trio.to_thread.run_sync(asyncio.run, _measure(*case, rounds)) for case in cases]
+async def faces(deltas: Path, rounds: int) -> list[Row]:
+    rows: list[Row] = []
+    for case in ((replay_order(deltas), "deltas", 9), ("paced 200 0.002", "paced", 1)):
+        rows += await trio.to_thread.run_sync(asyncio.run, _measure(*case, rounds))
+    return rows

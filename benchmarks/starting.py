@@ -7,6 +7,7 @@ import resource
 import statistics
 import sys
 import time
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -58,6 +59,21 @@ async def keeper(rounds: int) -> list[Row]:
         Row("The keeper, time added", statistics.median(extra), "ms", middle_half(extra)),
         Row("The keeper, private memory", private / 1e6, "MB", note=f"{resident / 1e6:.0f} MB RSS"),
     ]
+
+
+async def cli_memory(count: int) -> Row:
+    """What one more real CLI takes after a turn. The pages of its program are shared."""
+    async with AsyncExitStack() as stack:
+        model = await stack.enter_async_context(open_scripted_model(then="Hello there"))
+        pids = []
+        for _ in range(count):
+            session = await stack.enter_async_context(tc.open_session(model.options()))
+            await session.ask("Go.")
+            pids.append(session.pid)
+        private = [memory("Private_Dirty", pid, "smaps_rollup") / 1e6 for pid in pids]
+        note = f"{statistics.median(memory('VmRSS', pid) for pid in pids) / 1e6:.0f} MB RSS"
+    name = "A CLI after one turn, private memory"
+    return Row(name, statistics.median(private), "MB", middle_half(private), note=note)
 
 
 async def first_token(rounds: int) -> list[Row]:

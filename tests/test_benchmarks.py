@@ -30,11 +30,14 @@ ROWS = {
         *("MB line over", "messages over", "messages less", "stalled consumer", "MB line"),
         *("lone surrogate, over none", "lone surrogate", "broken lines"),
     ],
-    "start": ["Import", "keeper, time", "keeper, private", "Cold start", "a pool", "FakeCLI"],
+    "start": [
+        *("Import", "keeper, time", "keeper, private", "A CLI after"),
+        *("Cold start", "a pool", "FakeCLI"),
+    ],
     "cancel": ["streaming", "streaming, slowest", "in Bash", "in Bash, slowest", "Survivors"],
     "stores": ["conversations", "newest", "transcript", "peak memory", "SQLite", "PostgreSQL"],
     "launch": ["Bubblewrap", "ssh, deltas", "ssh, paced", "ssh, cancel"],
-    "aio": ["asyncio, deltas", "asyncio, paced"],
+    "aio": ["asyncio, deltas", "sync, deltas", "asyncio, paced", "sync, paced"],
     "batch": ["over fresh sessions", "over the SDK's query", "in a new folder", "Dask, 1 worker"],
 }
 SOAK_ROWS = {
