@@ -462,3 +462,21 @@ async def test_a_connect_that_fails_or_is_cancelled_leaves_nothing(face):
     fake = FakeCLI(startup=Hang())
     async with face.cancelled_once(lambda: fake.launches):
         await face.connect(fake.options())
+
+
+@pytest.mark.parametrize("changes", [{}, {"max_turns": 3}], ids=["a spare", "its own"])
+@on_every_face
+async def test_closing_a_pool_ends_the_sessions_that_others_hold(face, tmp_path, changes):
+    async def borrow():
+        async with pool.session(**changes) as session, session.turn("Go.") as turn:
+            await first_delta(turn)
+            pids.append(session.pid)
+            await turn.wait()
+
+    fake, pids = FakeCLI([["Working", FOREVER]]), []
+    async with face.open_pool(fake.child_options(tmp_path), size=1) as pool:
+        borrower = face.start(borrow)
+        await until(lambda: pids)
+    assert not exists(pids[0])
+    with pytest.raises(tc.SessionClosedError):
+        await borrower.join()

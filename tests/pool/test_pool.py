@@ -182,3 +182,18 @@ async def test_options_that_would_share_a_history_are_refused(fields, size):
     with pytest.raises(tc.OptionsError):
         async with tc.open_pool(FakeCLI().options(**fields), size=size):
             pytest.fail("The pool opened.")
+
+
+async def test_closing_ends_a_start_that_another_task_is_waiting_for(nursery):
+    async def borrow():
+        with pytest.raises(tc.SessionClosedError, match="pool is closed"):
+            async with pool.session(**stuck):
+                pass
+        refused.set()
+
+    hanging, refused = FakeCLI(startup=Hang()), trio.Event()
+    stuck = {"_spawn": hanging.options()._spawn}
+    async with tc.open_pool(FakeCLI().options(), size=1) as pool:
+        nursery.start_soon(borrow)
+        await until(lambda: hanging.launches)
+    await refused.wait()

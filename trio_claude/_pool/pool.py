@@ -13,7 +13,7 @@ import trio
 
 from .._errors import ClaudeError, OptionsError, SessionClosedError
 from .._groups import lone_error
-from .._open import connect, or_default
+from .._open import or_default
 from .._options import checks
 from .._options.changes import OptionChanges
 from .._options.options import Options
@@ -79,8 +79,7 @@ class Pool:
     async def _started(self, options: Options) -> AsyncIterator[Session]:
         with lone_error():
             async with trio.open_nursery() as nursery:
-                async with self._slots.starting:
-                    session = await connect(nursery, options)
+                session: Session = await nursery.start(self._slots.run_for_borrower, options)
                 async with session:
                     yield session
 
@@ -182,4 +181,4 @@ async def open_pool(
                 await slots.wait_ready()
                 yield Pool(slots)
             finally:
-                slots.close()
+                await slots.aclose()

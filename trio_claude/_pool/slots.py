@@ -27,6 +27,7 @@ _RETRY_DELAY = 0.2
 # A spare that dies younger than this counts as a start that failed.
 _SHORTEST_HEALTHY_LIFE = 5.0
 _LEASE_WAIT = 4.0
+_CLOSED = "The pool is closed. Use it inside its block."
 
 
 class Running(NamedTuple):
@@ -86,10 +87,11 @@ class Slots:
         self.options = options
         self.forecast = Forecast(options)
         # Starting is CPU-bound, so starting more at once would only make each one time out.
-        self.starting = trio.CapacityLimiter(2 * (os.cpu_count() or 1))
+        self._starting = trio.CapacityLimiter(2 * (os.cpu_count() or 1))
         self._reuse = reuse
         self._nursery = nursery
         self._offer, self._offers = trio.open_memory_channel[Loan | _Failure](0)
+        self._elsewhere: dict[trio.CancelScope, trio.Event] = {}  # and when each has ended
         self._moments = itertools.count()
         self._unready = set(range(size))
         self._ready = trio.Event()
@@ -110,15 +112,37 @@ class Slots:
             try:
                 offer = await self._offers.receive()
             except trio.EndOfChannel:
-                raise SessionClosedError("The pool is closed. Use it inside its block.") from None
+                raise SessionClosedError(_CLOSED) from None
             if isinstance(offer, Loan):
                 return offer
             if offer.at > asked:
                 raise offer.error
 
-    def close(self) -> None:
+    async def run_for_borrower(
+        self, options: Options, task_status: trio.TaskStatus[Session]
+    ) -> None:
+        """A session in the borrower's nursery, which may be outside the pool's block."""
+        scope, session = trio.CancelScope(), None
+        self._elsewhere[scope] = trio.Event()
+        if self._nursery.cancel_scope.cancel_called:
+            scope.cancel()
+        try:
+            with scope, lone_error():
+                async with trio.open_nursery() as nursery, self._starting:
+                    task_status.started(session := await connect_with(nursery, options))
+        finally:
+            self._elsewhere.pop(scope).set()
+        if session is None:
+            raise SessionClosedError(_CLOSED)
+
+    async def aclose(self) -> None:
         self._nursery.cancel_scope.cancel()
         self._offer.close()
+        for scope in self._elsewhere:
+            scope.cancel()
+        with trio.CancelScope(shield=True):  # bounded by the keeper's ladder
+            for ended in list(self._elsewhere.values()):
+                await ended.wait()
 
     async def _fill(self, slot: int) -> None:
         while True:
@@ -163,7 +187,7 @@ class Slots:
         reuse = Reuse(spare.options, self._reuse)
         with lone_error():
             async with trio.open_nursery() as nursery:
-                async with self.starting:
+                async with self._starting:
                     session = await connect_with(nursery, spare.to_start(), reuse)
                 loans[0] = Loan(Running(spare, session, reuse), trio.current_time())
                 self._unready.discard(slot)
