@@ -81,6 +81,13 @@ def running(pid):
     return processes().get(pid, (b"Z",))[0] != b"Z"
 
 
+def descendants(root):
+    table, found = processes(), [root]
+    for parent in found:
+        found += [pid for pid, (_, its_parent) in table.items() if its_parent == parent]
+    return found[1:]
+
+
 async def until(condition):
     """For what another process does, and so has no event to wait on."""
     with trio.fail_after(30):

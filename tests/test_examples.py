@@ -17,6 +17,7 @@ from tests.support import (
     ROOT,
     asks,
     bash,
+    descendants,
     environment_for,
     exists,
     needs,
@@ -52,6 +53,8 @@ def test_every_example_is_tested_here():
         "review_bot",
         "sse_server",
         "dask_batch",
+        "flask_app",
+        "gunicorn_config",
     }
 
 
@@ -247,13 +250,6 @@ async def test_fastapi_stops_the_agent_when_the_browser_goes_away(model):
         url = re.search(rb"http://[\d.:]+", await read_until(server.stderr, b"CTRL"))[0].decode()
         await trio.to_thread.run_sync(converse, f"{url}/ask")
         await until(lambda: not descendants(server.pid))
-
-
-def descendants(root):
-    table, found = processes(), [root]
-    for parent in found:
-        found += [pid for pid, (_, its_parent) in table.items() if its_parent == parent]
-    return found[1:]
 
 
 async def test_dask_batch_survives_a_killed_worker():
