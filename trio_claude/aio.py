@@ -14,7 +14,8 @@ from ._options.options import Options
 from ._pool import pool
 from ._portal.block import Block
 from ._portal.loop import OnLoop
-from ._portal.proxies import conversations, session
+from ._portal.proxies import session
+from ._portal.proxies.conversations import ConversationsProxy
 from ._portal.proxies.pool import Pool
 from ._portal.proxies.session import Session
 from ._portal.proxies.shared import SharedTurn
@@ -97,7 +98,7 @@ def open_pool(
     return Block(face, start, partial(Pool, face))
 
 
-class Conversations(conversations.Conversations):
+class Conversations(ConversationsProxy):
     """The conversations in a store, or in a config directory: by default, where the CLI looks.
 
     A cancelled call may still take effect. An unknown id raises `ConversationNotFoundError`. In a

@@ -79,9 +79,10 @@ class Face(ABC):
     async def join(self, portal_task: PortalTask) -> None:
         """Wait for its end. Cancelling this cancels it, and is raised only once it has ended."""
         cancellation: BaseException | None = None
-        while not portal_task.done.is_set:
+        while True:  # waits at least once, so that every call can be cancelled
             try:
                 await self.wait(portal_task.done)
+                break
             except GeneratorExit:
                 raise
             except BaseException as error:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .._options.store import ConversationInfo
 from .._portal.blocking import Blocking
-from .._portal.proxies import conversations
+from .._portal.proxies.conversations import ConversationsProxy
 from .._protocol.messages.conversation import Message
 from ..conversations._conversations import Location
 from ._scope import OUTERMOST
@@ -21,7 +21,7 @@ class Conversations:
     """
 
     def __init__(self, source: Location | None = None) -> None:
-        self._proxy = conversations.Conversations(Blocking, source)
+        self._proxy = ConversationsProxy(Blocking, source)
 
     def list(
         self,

@@ -79,8 +79,8 @@ class Session(Controls):
     ) -> SharedTurn: ...
     def start_turn(  # type: ignore[misc] # a lone prompt arrives as `nursery`
         self,
-        nursery: Any = None,
-        prompt: Any = None,
+        nursery: PromptInput | None = None,
+        prompt: PromptInput | None = None,
         *,
         expand: bool = False,
         timeout: float | None = None,
@@ -89,7 +89,8 @@ class Session(Controls):
 
         It runs until it or the session ends, so it needs no nursery. `timeout` is for starting it.
         """
-        started = self._scope.call(self._proxy.start_turn(nursery, prompt, expand=expand), timeout)
+        content: Any = nursery if prompt is None else prompt
+        started = self._scope.call(self._proxy.start_turn(content, expand=expand), timeout)
         return SharedTurn(started, self._scope)
 
     def continue_turn(self, *, timeout: float | None = None) -> AbstractContextManager[Turn, None]:

@@ -12,7 +12,7 @@ from ...conversations._conversations import Location
 from ..faces import Face
 
 
-class Conversations:
+class ConversationsProxy:
     """Nothing is held open between calls, so each has a new face, and a fork does no harm."""
 
     def __init__(self, new_face: Callable[[], Face], source: Location | None) -> None:
@@ -57,7 +57,9 @@ class Conversations:
         """Remove the conversation, with its subagents and large outputs."""
         await self._new_face().call(lambda: self._real.delete(id))
 
-    async def copy_to(self, id: str, other: Conversations | real.Conversations | Location) -> None:
+    async def copy_to(
+        self, id: str, other: ConversationsProxy | real.Conversations | Location
+    ) -> None:
         """Copy it there under the same id. Raises `FileExistsError` if that id is taken."""
-        target = other._real if isinstance(other, Conversations) else other
+        target = other._real if isinstance(other, ConversationsProxy) else other
         await self._new_face().call(lambda: self._real.copy_to(id, target))

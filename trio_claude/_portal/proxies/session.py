@@ -84,7 +84,11 @@ class Session(Controls):
         self, nursery: TaskGroup | None, prompt: PromptInput, *, expand: bool = False
     ) -> SharedTurn: ...
     async def start_turn(  # type: ignore[misc] # a lone prompt arrives as `nursery`
-        self, nursery: Any = None, prompt: Any = None, *, expand: bool = False
+        self,
+        nursery: TaskGroup | PromptInput | None = None,
+        prompt: PromptInput | None = None,
+        *,
+        expand: bool = False,
     ) -> SharedTurn:
         """Send a prompt, once earlier ones have ended, and run its turn whether or not it is read.
 
@@ -92,10 +96,11 @@ class Session(Controls):
         group open, and is interrupted when the group is cancelled. If this call is cancelled, no
         turn is left running.
         """
-        group, prompt = (None, nursery) if prompt is None else (nursery, prompt)
+        group: Any = None if prompt is None else nursery
+        content: Any = nursery if prompt is None else prompt
         face = self._face
         real = await face.call(
-            lambda: self._real.start_turn(face.portal.nursery, prompt, expand=expand),
+            lambda: self._real.start_turn(face.portal.nursery, content, expand=expand),
             undo=shared.SharedTurn.cancel,
         )
         turn = SharedTurn(face, real)
