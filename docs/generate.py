@@ -55,6 +55,14 @@ GROUPS = {
             ConversationNotFoundError StreamError JSONDecodeError MessageParseError
             BufferLimitError""",
     },
+    "trio_claude.aio": {
+        "Sessions on asyncio": "ask query open_session Session Turn connect SharedTurn",
+        "Pools and conversations on asyncio": "open_pool Pool Conversations",
+    },
+    "trio_claude.sync": {
+        "Blocking sessions": "ask query open_session Session Turn connect SharedTurn",
+        "Blocking pools and conversations": "open_pool Pool Conversations",
+    },
     "trio_claude.events": {
         "Serving and translating": "to_sse SSE_DONE translate Translator json_schema",
         "Events": """Event OutputTextDelta OutputTextDone ReasoningDelta ReasoningDone
@@ -153,6 +161,8 @@ def _signature(node: _Function, name: str) -> str:
         return f"{name}: {returns}"
     if "asynccontextmanager" in marks:
         return f"async with {name}({arguments}) as {returns.removeprefix('AsyncIterator[')[:-1]}"
+    if block := re.fullmatch(r"Abstract(Async)?ContextManager\[(.*), None\]", returns):
+        return f"{'async ' * bool(block[1])}with {name}({arguments}) as {block[2]}"
     waits = "await " * isinstance(node, ast.AsyncFunctionDef)
     return f"{waits}{name}({arguments})" + f" -> {returns}" * (returns != "None")
 
@@ -218,7 +228,6 @@ def _link(heading: str) -> str:
 def _reference() -> Iterator[str]:
     yield "# API reference"
     yield "Every public name, grouped by task and built from the docstrings by `make docs`."
-    yield "`trio_claude.aio` and `trio_claude.sync` [have the same ones](asyncio.md)."
     yield "\n".join(
         f"- **{_link(module)}**: {' · '.join(map(_link, groups))}"
         for module, groups in GROUPS.items()
