@@ -41,7 +41,7 @@ def prepare(options: Options) -> Launch:
     cwd = str(options.cwd or "") if far else _local_cwd(options)
     # In a sandbox too, /tmp is where a private folder can be made.
     temporary = "/tmp" if options.launcher else tempfile.gettempdir()
-    private_dir = os.path.join(temporary, f"trio-claude-{os.urandom(12).hex()}")
+    private_dir = os.path.join(temporary, private_prefix() + os.urandom(12).hex())
     own = spelt(options, "variable")
     # These must hold whatever a settings file says.
     chosen = {STATE_EVENTS: "1", **{n: "1" if v is True else v for n, v in own.items() if v}}
@@ -67,6 +67,11 @@ def prepare(options: Options) -> Launch:
         settings_file=flags.get("settings"),
         unset=[name for name in variables if name not in env],
     )
+
+
+def private_prefix() -> str:
+    """With the pid, a leak check can tell this program's private folders from another's."""
+    return f"trio-claude-{os.getpid()}-"
 
 
 def _local_cwd(options: Options) -> str:
