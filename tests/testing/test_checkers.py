@@ -129,16 +129,18 @@ def test_the_fixtures_work_in_a_users_project(pytester):
     pytester.makeini("[pytest]\ntrio_mode = true")
     pytester.makeconftest('pytest_plugins = ["trio_claude.testing.fixtures"]')
     pytester.makepyfile("""
-        import os, trio_claude
+        import os, trio, trio_claude
         async def test_clean(fake_cli, scripted_model, no_leaks, cancel_everywhere):
             fake_cli.add("scripted")
             assert (await trio_claude.ask("hi", fake_cli.options())).text == "scripted"
             assert await cancel_everywhere(lambda: trio_claude.ask("hi", fake_cli.options()))
+        async def test_its_nursery_is_cancelled_first(no_leaks, nursery):
+            nursery.start_soon(trio.sleep_forever)
         async def test_leaky(no_leaks):
             os.dup(0)
     """)
     result = pytester.runpytest_subprocess("-p", "no:anyio")
-    result.assert_outcomes(passed=1, failed=1)
+    result.assert_outcomes(passed=2, failed=1)
     assert "descriptor" in result.stdout.str()
 
 

@@ -6,7 +6,8 @@ They are not registered as a plugin, so that other test runs never pay for impor
 
 from __future__ import annotations
 
-import importlib.util
+import functools
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from typing import Any
 
@@ -64,14 +65,35 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
     return report
 
 
-async def no_leaks() -> AsyncIterator[None]:
-    """Fails a trio test if it leaves a process, zombie, task or descriptor behind."""
+@pytest.fixture
+def no_leaks(request: pytest.FixtureRequest) -> object:
+    """Fails a test that leaves behind what `assert_no_leaks` looks for."""
+    if request.node.get_closest_marker("trio"):
+        from pytest_trio.plugin import TrioFixture  # type: ignore[import-untyped]
+
+        # Which pytest-trio runs beside the test, and ends after the test's `nursery`.
+        return TrioFixture("<fixture 'no_leaks'>", _around_a_trio_test, {})
+    # A fixture cannot know which loop the test will run on, so the check goes inside the test.
+    request.addfinalizer(functools.partial(setattr, request.node, "obj", request.node.obj))
+    request.node.obj = _checked(request.node.obj)
+    return None
+
+
+async def _around_a_trio_test() -> AsyncIterator[None]:
     async with assert_no_leaks():
         yield
 
 
-if importlib.util.find_spec("pytest_trio"):
-    no_leaks = importlib.import_module("pytest_trio").trio_fixture(no_leaks)
+def _checked(test: Callable[..., Any]) -> Callable[..., Any]:
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+        async with assert_no_leaks():
+            return await test(*args, **kwargs)
+
+    def calling(*args: Any, **kwargs: Any) -> Any:
+        with assert_no_leaks():
+            return test(*args, **kwargs)
+
+    return functools.wraps(test)(awaiting if inspect.iscoroutinefunction(test) else calling)
 
 
 @pytest.fixture
