@@ -11,8 +11,10 @@ from ..._options.servers import ExternalServer
 from ..._process.child import Child
 from ..._process.reports import Exit
 
-# What the fake obeys, what the library does by itself, and what only shapes a model's reply.
+# What the fake obeys, what the library does by itself, what only shapes a model's reply, and what
+# only narrows or unlocks something that the fake lacks or allows anyway.
 _HONOURED = [
+    "allow_dangerously_skip_permissions",
     "allowed_tools",
     "append_system_prompt",
     "betas",
@@ -21,10 +23,12 @@ _HONOURED = [
     "cli_path",
     "control_timeout",
     "cwd",
+    "disallowed_tools",
     "effort",
     "enable_file_checkpointing",
     "env",
     "exclude_dynamic_sections",
+    "fallback_model",
     "fork_session",
     "hooks",
     "idle_timeout",
@@ -38,6 +42,7 @@ _HONOURED = [
     "max_thinking_tokens",
     "mcp_servers",
     "model",
+    "on_elicitation",
     "on_plan",
     "on_question",
     "output_type",
@@ -45,6 +50,7 @@ _HONOURED = [
     "record_to",
     "resume",
     "session_id",
+    "setting_sources",
     "startup_timeout",
     "stderr",
     "store",
@@ -54,17 +60,28 @@ _HONOURED = [
     "thinking",
     "thinking_display",
     "title",
+    "tools",
     "tracing",
 ]
+# Values that differ from the default, and yet ask for nothing that the fake does not do.
+_HARMLESS: dict[str, list[object]] = {
+    "sandbox": [{}, {"enabled": False}],
+    "settings": [{}],
+    "skills": [()],
+}
 _EVENTS = ("PreToolUse", "PermissionRequest", "PostToolUse", "Stop", "UserPromptSubmit")
 
 
 def refuse_ignored(options: Options) -> None:
-    ignored = [name for name in changed_fields(options) if name not in _HONOURED]
-    ignored += [f"the {h.event} hook" for h in options.hooks if h.event not in _EVENTS]
-    ignored += [
-        f"the brackets of {rule} in allowed_tools" for rule in options.allowed_tools if "(" in rule
+    ignored = [
+        name
+        for name, value in changed_fields(options).items()
+        if name not in _HONOURED and value not in _HARMLESS.get(name, ())
     ]
+    ignored += [f"the {h.event} hook" for h in options.hooks if h.event not in _EVENTS]
+    for name in ("allowed_tools", "disallowed_tools"):
+        narrow = [rule for rule in getattr(options, name) if "(" in rule.removesuffix("(*)")]
+        ignored += [f"the brackets of {rule} in {name}" for rule in narrow]
     servers = options.mcp_servers.items()
     ignored += [f"mcp_servers[{name!r}]" for name, s in servers if isinstance(s, ExternalServer)]
     if ignored:

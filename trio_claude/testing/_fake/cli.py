@@ -91,9 +91,9 @@ class FakeCLI:
     def child_options(self, directory: str | os.PathLike[str], **fields: Any) -> Options:
         """Return `Options(**fields)` that run this fake as a process, with files in `directory`."""
         options = Options(**{"inherit_env": False, **fields}, cli_path=self.install(directory))
-        return (
-            self._checked(options.replace(_spawn=self._spawn)) if self._scenario.strict else options
-        )
+        if self._scenario.strict:
+            options = self._checked(options.replace(_spawn=self._spawn_process))
+        return options
 
     def install(self, directory: str | os.PathLike[str]) -> Path:
         """Write this fake as an executable under `directory`, and return its path."""
@@ -149,12 +149,13 @@ class FakeCLI:
         return options
 
     def _spawn(self, launch: Launch, options: Options) -> Child:
-        child: Child
-        if self._scenario.strict and self._log_files and self._checked(options).cli_path:
-            child = KeptProcess(str(options.cli_path), launch)
-        else:
-            self._checked(options)
-            child = MemoryChild(self._scenario, launch, self._log, self._checkpoints)
+        self._checked(options)
+        return self._judging(MemoryChild(self._scenario, launch, self._log, self._checkpoints))
+
+    def _spawn_process(self, launch: Launch, options: Options) -> Child:
+        return self._judging(KeptProcess(str(self._checked(options).cli_path), launch))
+
+    def _judging(self, child: Child) -> Child:
         return cast(Child, Checked(child, self._new_problems)) if self._scenario.strict else child
 
     def _new_problems(self) -> list[str]:

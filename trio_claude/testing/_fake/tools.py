@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import trio
 
+from ..._options.options import Options, spelt
 from ..._protocol.callbacks.patterns import TOOLS, matches
 from .._api import Json
 from .._strict import call_problem
@@ -24,6 +26,7 @@ ToolOutput: TypeAlias = str | Callable[[dict[str, Any]], str | None]
 # A prompt's id, or a file's path with what it held before an edit (`None`: it did not exist).
 Checkpoint: TypeAlias = str | tuple[str, bytes | None]
 
+_BACKGROUND = {*spelt(Options(), "flag")["disallowedTools"].split(",")}
 _REQUIRED = {
     "Bash": {"command"},
     "Edit": {"file_path", "old_string", "new_string"},
@@ -47,6 +50,9 @@ class Tools:
         self._checkpoints = checkpoints
         self._objector = objector
         self._allowed = flags.get("--allowedTools", "").split(",")
+        self._built_in = flags.get("--tools", "default").split(",")
+        # The fake has no background work to turn off, so it keeps the tools that go with that.
+        self._disallowed = {*flags.get("--disallowedTools", "").split(",")} - _BACKGROUND
         self._asks_host = flags.get("--permission-prompt-tool") == "stdio"
 
     def begin_turn(self, prompt_id: str | None) -> None:
@@ -70,11 +76,19 @@ class Tools:
         for server in self.handshake.get("sdkMcpServers", ()):
             listed = (await self._wire.call_mcp(server, "tools/list"))["result"]["tools"]
             known += [f"mcp__{server}__{each['name']}" for each in listed]
+        known = [*filter(self._is_offered, known)]
         told = "" if name in known else "No such tool available"
         if missing := _REQUIRED.get(name, set()) - arguments.keys():
             told = f"Invalid arguments: it needs {', '.join(sorted(missing))}"
         if problem := call_problem(name, told, known):
             objector(problem)
+
+    def _is_offered(self, name: str) -> bool:
+        rules = (rule.removesuffix("(*)") for rule in self._disallowed)
+        if any(fnmatchcase(name, rule) or name.startswith(f"{rule}__") for rule in rules):
+            return False
+        is_built_in = not (name.startswith("mcp__") or name == "StructuredOutput")
+        return not is_built_in or name in self._built_in or "default" in self._built_in
 
     def _simulate(self, name: str, arguments: Json) -> str:
         output = self._outputs.get(name, "")
