@@ -20,6 +20,9 @@ ACCEPTED = [
     {"fallback_model": "haiku"},
     {"allow_dangerously_skip_permissions": True},
     {"on_elicitation": print},
+    {"persist_session": False},
+    {"continue_conversation": True},
+    {"resume": "old", "resume_session_at": "message"},
     {"permission_mode": "default", "add_dirs": [], "plugins": [], "agents": {}, "extra_args": {}},
 ]
 REFUSED = [

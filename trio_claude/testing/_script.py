@@ -93,6 +93,14 @@ class Disconnect(Step):
     """The API's stream breaks off, with its last block still open. The CLI retries."""
 
 
+@dataclass(frozen=True)
+class Resume(Step):
+    """Stands between replies: those after it are for the next session of the conversation.
+
+    The scripted model has one script for all sessions, and so passes over it.
+    """
+
+
 Reply: TypeAlias = str | Step | Sequence[str | Step]
 
 
@@ -101,6 +109,8 @@ def steps_of(reply: Reply) -> list[Step]:
     for part in parts:
         if not isinstance(part, str | Step):
             raise TypeError(f"A reply holds str or steps such as Text and ToolCall, not {part!r}.")
+    if len(parts) > 1 and Resume() in parts:
+        raise TypeError("Resume() stands between replies. Take it out of the reply's own list.")
     return [Text(part) if isinstance(part, str) else part for part in parts]
 
 

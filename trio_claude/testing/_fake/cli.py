@@ -35,11 +35,12 @@ _ECHO = Echo()
 class FakeCLI:
     """A stand-in that speaks the CLI's protocol, plays a script, and records what it receives.
 
-    Every session starts the script from the top, and gets `then` once it has run out. `startup`
-    is played before the handshake. `control` overrides the answer to control requests, by
-    subtype. Python tools and callbacks really run; a built-in tool does not, and returns its
-    entry in `tool_outputs`: text, or a function of the call's input, which may edit files. Each
-    reply costs $0.001.
+    A new session starts the script from the top. One that resumes a conversation of this fake's
+    goes on with it: after the next `Resume()`, or else where it left off. Once the script has run
+    out, `then` answers. `startup` is played before the handshake. `control` overrides the answer to
+    control requests, by subtype. Python tools and callbacks really run; a built-in tool does not,
+    and returns its entry in `tool_outputs`: text, or a function of the call's input, which may edit
+    files. Each reply costs $0.001.
 
     With `strict`, a session fails if replies go unused or run out, or if a tool's name or arguments
     are wrong, and an option that the fake would ignore is refused.
@@ -98,6 +99,7 @@ class FakeCLI:
     def install(self, directory: str | os.PathLike[str]) -> Path:
         """Write this fake as an executable under `directory`, and return its path."""
         home = Path(tempfile.mkdtemp(prefix="fake-cli-", dir=directory)).resolve()
+        self._scenario.bookmarks.share_in(home)
         (home / SCENARIO_FILE).write_bytes(pickle.dumps(self._scenario))
         (home / LOG_FILE).touch()
         self._log_files.append(home / LOG_FILE)
@@ -162,8 +164,12 @@ class FakeCLI:
         found = self._logged("problem")
         new, self._judged = found[self._judged :], len(found)
         problems = []
-        for each in new:  # a problem, or the number of replies that were left
-            problems += [each] if isinstance(each, str) else unused(self._scenario.replies[-each:])
+        for each in new:  # a problem, or the span of the replies that were left
+            if isinstance(each, str):
+                problems.append(each)
+            else:
+                left = unused(self._scenario.replies[slice(*each)])
+                problems += [f"{it} If they are for a resume, put Resume() first." for it in left]
         return problems
 
     def _conversation(self) -> str:

@@ -9,7 +9,7 @@ import io
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
@@ -19,9 +19,11 @@ import trio
 from ..._protocol.control.frames import Reply, refusal, reply_line
 from ..._protocol.values.encoding import to_json
 from .._api import Json
-from .._script import Delay, Step
+from .._script import Delay, Resume, Step
 from .._strict import OUT_OF_REPLIES
 from . import faults
+from .bookmarks import Bookmark, Bookmarks
+from .history import History
 from .tools import Checkpoint, ToolOutput, Tools
 from .turn import MODEL, FakeTurn
 from .wire import Wire
@@ -36,6 +38,15 @@ class Scenario:
     tool_outputs: Mapping[str, ToolOutput]
     version: str
     strict: bool
+    bookmarks: Bookmarks = field(default_factory=Bookmarks)
+
+    def part_for(self, resumed: Bookmark | None) -> slice:
+        """A session's replies: from the top, or else the next `Resume` or where it left off."""
+        start = resumed.position if resumed else 0
+        ends = [n for n, steps in enumerate(self.replies) if n >= start and steps == [Resume()]]
+        if resumed and ends:
+            start = ends.pop(0) + 1
+        return slice(start, ends[0] if ends else max(start, len(self.replies)))
 
 
 class Engine:
@@ -44,6 +55,8 @@ class Engine:
         scenario: Scenario,
         argv: Sequence[str],
         env: Mapping[str, str],
+        cwd: str,
+        read: Callable[[str], bytes],
         log: Callable[[str, Any], None],
         leave_daemon: Callable[[], None],
         checkpoints: list[Checkpoint],
@@ -51,12 +64,14 @@ class Engine:
         self.argv = argv
         self.flags = dict(word.partition("=")[::2] for word in argv)
         self.max_retries = int(env.get("CLAUDE_CODE_MAX_RETRIES", 10))
-        self.wire = Wire(self.flags, partial(log, "said"))
+        history = History(self.flags, cwd, read, scenario.bookmarks)
+        self.wire = Wire(self.flags, history, partial(log, "said"))
         tracked = checkpoints if "CLAUDE_CODE_ENABLE_SDK_FILE_CHECKPOINTING" in env else None
         objector = self._object if scenario.strict else None
         self.tools = Tools(self.wire, self.flags, scenario.tool_outputs, tracked, objector)
         self.was_cut_short = False
-        self.replies = deque(scenario.replies)
+        self._part = scenario.part_for(history.bookmark)
+        self.replies = deque(scenario.replies[self._part])
         self.queued: deque[Json] = deque()
         self.total_cost_usd = 0.0
         self.exit_code = 0
@@ -80,9 +95,9 @@ class Engine:
                 return
             async with trio.open_nursery() as self._nursery:
                 await self._work()
-                began = len(self.replies) < len(self._scenario.replies)
+                began = self.position > self._part.start
                 if self._scenario.strict and self.replies and began and not self.was_cut_short:
-                    self._log("problem", len(self.replies))
+                    self._log("problem", [self.position, self._part.stop])
                 self._reading = False
                 if self._nursery.child_tasks:  # replies that are still being delayed
                     self._nursery.cancel_scope.cancel()
@@ -124,12 +139,17 @@ class Engine:
         self._leaving = self._leaving or not self._stubborn
         self._changed.unpark_all()
 
+    @property
+    def position(self) -> int:
+        """In the whole script, of the next reply."""
+        return int(self._part.stop) - len(self.replies)
+
     def next_reply(self) -> list[Step]:
-        if self.replies:
-            return self.replies.popleft()
-        if self._scenario.then is None:
+        steps = self.replies.popleft() if self.replies else self._scenario.then
+        self.wire.history.mark(self.position)  # at once, since the reply may be a crash
+        if steps is None:
             self._object(OUT_OF_REPLIES)
-        return self._scenario.then or []
+        return steps or []
 
     def _object(self, problem: str) -> None:
         self._log("problem", problem)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import signal
 from collections.abc import Callable
 from typing import Any
@@ -31,8 +32,14 @@ class MemoryChild:
         log: Callable[[str, Any], None],
         checkpoints: list[Checkpoint],
     ) -> None:
+        def read(path: str) -> bytes:  # its private files are never written
+            return launch.files.get(path.removeprefix(f"{launch.private_dir}/"), b"")
+
         self.pid = next(_pids)
-        self._engine = Engine(scenario, launch.args, launch.env, log, lambda: None, checkpoints)
+        cwd = os.path.realpath(launch.cwd or ".")
+        self._engine = Engine(
+            scenario, launch.args, launch.env, cwd, read, log, lambda: None, checkpoints
+        )
         self._killed_at = math.inf
         self._exited = trio.Event()
         self.read_stdout = self._engine.wire.read

@@ -20,6 +20,10 @@ LOG_FILE = "log.ndjson"
 _CHECKPOINT_FILE = "checkpoints.pickle"
 
 
+def _read(path: str) -> bytes:
+    return Path(path).read_bytes() if os.path.isfile(path) else b""
+
+
 async def _run(directory: Path) -> None:
     def log(kind: str, value: Any) -> None:
         with (directory / LOG_FILE).open("ab", buffering=0) as file:
@@ -45,7 +49,8 @@ async def _run(directory: Path) -> None:
     scenario = pickle.loads((directory / SCENARIO_FILE).read_bytes())
     saved = directory / _CHECKPOINT_FILE
     checkpoints = pickle.loads(saved.read_bytes()) if saved.exists() else []
-    engine = Engine(scenario, sys.argv[1:], os.environ, log, leave_daemon, checkpoints)
+    argv, cwd = sys.argv[1:], os.getcwd()
+    engine = Engine(scenario, argv, os.environ, cwd, _read, log, leave_daemon, checkpoints)
     stdin, stdout, stderr = (trio.lowlevel.FdStream(os.dup(fd)) for fd in (0, 1, 2))
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with trio.open_nursery() as nursery:

@@ -102,7 +102,7 @@ class Tools:
     async def hooks(self, event: str, **fields: Any) -> list[Json]:
         """Call the host's hooks for an event. One that times out counts as a block."""
         answers = []
-        given = {"hook_event_name": event, "session_id": self._wire.session_id, **fields}
+        given = {"hook_event_name": event, "session_id": self._wire.history.id, **fields}
         for hook in self.handshake.get("hooks", {}).get(event, ()):
             if "tool_name" not in fields or matches(hook.get("matcher", ""), fields["tool_name"]):
                 answer = {"decision": "block", "reason": "The hook timed out."}

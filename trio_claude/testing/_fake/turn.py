@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import uuid
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NoReturn, Protocol
@@ -59,13 +58,14 @@ class FakeTurn:
         self._engine.tools.begin_turn(self._prompts[0].get("uuid"))
         script = self._engine.replies
         if script and script[0] and isinstance(recorded := script[0][0], RecordedTurn):
-            script.popleft()
+            self._engine.next_reply()
             await self._replay(recorded)
             return
         self._wire.emit("system", subtype="init", model=MODEL)
         if self._prompt == "/clear" and "client_composed" not in self._prompts[-1]:
             self._wire.emit("conversation_reset")
-            self._wire.session_id, self._engine.total_cost_usd = str(uuid.uuid4()), 0.0
+            self._wire.history.clear()
+            self._engine.total_cost_usd = 0.0
             self._finish(result="", local_command="clear", num_turns=0)
             return
         try:
@@ -86,9 +86,9 @@ class FakeTurn:
     def _take_prompts(self) -> None:
         """Prompts that are waiting merge into one turn, or fold into it after a tool call."""
         while self._engine.queued:
-            self._prompts.append(self._engine.queued.popleft())
-            self._engine.lifecycle(self._prompts[-1], "started")
-            self._wire.mirror("user", self._prompts[-1]["message"])
+            self._prompts.append(prompt := self._engine.queued.popleft())
+            self._engine.lifecycle(prompt, "started")
+            self._wire.mirror("user", prompt["message"], prompt.get("uuid"))
 
     @property
     def _prompt(self) -> str:

@@ -15,19 +15,19 @@ from ..._protocol.control.frames import request_line
 from ..._protocol.values.encoding import to_json
 from .._api import Json
 from .faults import Dribble
+from .history import History
 
 _BUFFER_BYTES = 64 * 1024
 
 
 class Wire:
-    def __init__(self, flags: Mapping[str, str], note: Callable[[Json], None]) -> None:
+    def __init__(
+        self, flags: Mapping[str, str], history: History, note: Callable[[Json], None]
+    ) -> None:
+        self.history = history
         self._note = note
-        resumed = "" if "--fork-session" in flags else flags.get("--resume", "")
-        resumed = resumed.rpartition("/")[2].removesuffix(".jsonl")
-        self.session_id = flags.get("--session-id") or resumed or str(uuid.uuid4())
         self._epoch = time.time() - trio.current_time()
         self._mirrors = "--session-mirror" in flags
-        self._last_entry: str | None = None
         self.dribble = Dribble(_BUFFER_BYTES)
         self.muted = False
         self._closed = False
@@ -46,22 +46,17 @@ class Wire:
     def emit(self, kind: str, **fields: Any) -> None:
         if kind in ("user", "assistant"):  # by trio's clock, which may be virtual
             fields["timestamp"] = datetime.fromtimestamp(self._epoch + trio.current_time(), UTC)
-        self.write(to_json({"type": kind, "session_id": self.session_id, **fields}) + b"\n")
+            fields["uuid"] = str(uuid.uuid4())
+        self.write(to_json({"type": kind, "session_id": self.history.id, **fields}) + b"\n")
         if kind in ("user", "assistant"):
-            self.mirror(kind, fields["message"])
+            self.mirror(kind, fields["message"], fields["uuid"])
 
-    def mirror(self, kind: str, message: Json) -> None:
+    def mirror(self, kind: str, message: Json, its_uuid: str | None) -> None:
         """Report an entry of the transcript, which the fake keeps nowhere."""
         self._note({"role": kind, **message})
         if self._mirrors:
-            parent, self._last_entry = self._last_entry, str(uuid.uuid4())
-            entry = {
-                "type": kind,
-                "uuid": self._last_entry,
-                "parentUuid": parent,
-                "message": message,
-            }
-            self.emit("transcript_mirror", filePath=f"/{self.session_id}.jsonl", entries=[entry])
+            entries = self.history.add(kind, message, its_uuid)
+            self.emit("transcript_mirror", filePath=f"/{self.history.id}.jsonl", entries=entries)
 
     async def drain(self) -> None:
         while len(self._buffer) > _BUFFER_BYTES:

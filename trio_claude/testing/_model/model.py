@@ -24,7 +24,7 @@ from ..._portal.loop import OnLoop
 from ..._portal.thread import Portal
 from ..._process.discovery import PATH_VARIABLE, bundled_cli
 from .._leaks import model_servers
-from .._script import HttpError, Reply, Step, refusal_in, replies_of, steps_of
+from .._script import HttpError, Reply, Resume, Step, refusal_in, replies_of, steps_of
 from .._strict import OUT_OF_REPLIES, unused
 from .server import ModelRequest, ModelServer
 
@@ -54,7 +54,7 @@ class ScriptedModel:
 
     def add(self, *replies: Reply) -> None:
         """Append replies to the script."""
-        self._replies.extend(replies_of(replies))
+        self._replies.extend(steps for steps in replies_of(replies) if steps != [Resume()])
 
     def options(self, **fields: Any) -> Options:
         """Return `Options(**fields)` for a CLI that talks only to this model.

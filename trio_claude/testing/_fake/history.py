@@ -1,0 +1,73 @@
+"""The conversation that one session of the fake is in: its id, its past and its transcript."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import msgspec
+
+from ..._protocol.decoding.lines import UNREADABLE
+from ...conversations._transcript import Transcript
+from .._api import Json
+from .bookmarks import Bookmark, Bookmarks
+
+# A copy by `Conversations.fork` has an id that the fake has never seen, but keeps this field.
+_SCRIPTED_IN = "scriptedIn"
+
+
+class History:
+    """`read` gives the transcript at a path, which is how a session resumes from a store.
+
+    `bookmark` is that of the conversation which is resumed, if this fake has had it.
+    """
+
+    def __init__(
+        self, flags: Mapping[str, str], cwd: str, read: Callable[[str], bytes], marks: Bookmarks
+    ) -> None:
+        self._cwd = cwd
+        self._marks = None if "--no-session-persistence" in flags else marks
+        resume = flags.get("--resume", "")
+        lines = read(resume).splitlines() if resume.endswith(".jsonl") else []
+        past = _entries(lines)
+        self._parent = flags.get("--resume-session-at") or Transcript(lines)._leaf
+        self._uuids = set(past)
+        origin = resume.rpartition("/")[2].removesuffix(".jsonl")
+        found = []
+        if "--continue" in flags:
+            found = [each for each in marks.newest_first() if each.cwd == cwd]
+            origin = found[0].id if found else ""
+        elif origin:
+            known = marks.newest_first()
+            ids = origin, past.get(self._parent or "", {}).get(_SCRIPTED_IN)
+            found = [each for id in ids for each in known if each.id == id]
+        self.bookmark = found[0] if found else None
+        forks = "--fork-session" in flags
+        self.id = flags.get("--session-id") or ("" if forks else origin) or str(uuid.uuid4())
+        self._copied = [*past.values()] if forks else []
+
+    def mark(self, position: int, id: str | None = None) -> None:
+        if self._marks:
+            self._marks.add(Bookmark(id or self.id, self._cwd, position))
+
+    def clear(self) -> None:
+        self.id, self._parent, self._copied = str(uuid.uuid4()), None, []
+
+    def add(self, kind: str, message: Json, its_uuid: str | None) -> list[Json]:
+        """Return the transcript's new entries. A fork's first come after a copy of its past."""
+        if its_uuid is None or its_uuid in self._uuids:  # a recording's, which is stored already
+            its_uuid = str(uuid.uuid4())
+        entry = {"type": kind, "uuid": its_uuid, "parentUuid": self._parent, "message": message}
+        entries = [*self._copied, entry | {"cwd": self._cwd, _SCRIPTED_IN: self.id}]
+        self._parent, self._copied = its_uuid, []
+        return [each | {"sessionId": self.id} for each in entries]
+
+
+def _entries(lines: list[bytes]) -> dict[str, Json]:
+    entries = {}
+    for line in lines:
+        with suppress(*UNREADABLE, KeyError):  # such as a title, which is no part of the chain
+            entry = msgspec.json.decode(line, type=Json)
+            entries[entry["uuid"]] = entry
+    return entries
