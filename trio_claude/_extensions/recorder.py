@@ -1,4 +1,8 @@
-"""`Options.record_to`: copies the CLI's stdout to a file."""
+"""`Options.record_to`: copies the CLI's stdout to a file.
+
+Version 1 of a recording is one session's stdout, and nothing else. Version 2 is several, with
+`NEXT_SESSION` between them. A file becomes version 2 when a resumed session adds to it.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,9 @@ from .._process.launch import Launch
 from .._protocol.decoding.lines import Frame
 from .._session.seam.extension import Extension
 
+# It begins with a newline, since a CLI that died may have left half a line.
+NEXT_SESSION = b'\n{"type":"trio_claude_recording","version":2}\n'
+
 
 class Recorder(Extension):
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -21,11 +28,15 @@ class Recorder(Extension):
 
     @asynccontextmanager
     async def open(self, launch: Launch) -> AsyncIterator[Launch]:
+        resumes = any(arg.partition("=")[0] in ("--resume", "--continue") for arg in launch.args)
         with ExitStack() as stack:
             try:
-                self._file = stack.enter_context(open_alone(self._path, os.O_WRONLY))
-                if is_regular(self._file):
-                    self._file.truncate()
+                self._file = stack.enter_context(open_alone(self._path, os.O_WRONLY | os.O_APPEND))
+                if is_regular(self._file) and os.fstat(self._file.fileno()).st_size:
+                    if resumes:
+                        write_all(self._file, NEXT_SESSION)
+                    else:
+                        self._file.truncate(0)
             except BlockingIOError:
                 raise OptionsError(
                     f"Another session is recording to {self._path}. Give each its own record_to."

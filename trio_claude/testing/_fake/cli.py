@@ -26,7 +26,7 @@ from .engine import Scenario
 from .faults import ControlReply, Crash
 from .memory import MemoryChild
 from .process import LOG_FILE, SCENARIO_FILE
-from .replay import recorded_turns
+from .replay import recorded_script
 from .tools import Checkpoint, ToolOutput
 
 _ECHO = Echo()
@@ -73,13 +73,14 @@ class FakeCLI:
         self._log_files: list[Path] = []
 
     @classmethod
-    def replay(cls, path: str | os.PathLike[str]) -> Self:
+    def replay(cls, path: str | os.PathLike[str], *, session: int | None = None) -> Self:
         """A fake that answers each prompt with the next turn of a capture of the CLI's stdout.
 
-        `Options(record_to=path)` makes one. Requests to the host are not replayed.
+        `Options(record_to=path)` makes one. Each resume gets the next session in it; `session`
+        picks one alone, by its index. Requests to the host are not replayed.
         """
-        exhausted = Crash(1, f"The capture {path} has no more turns.")
-        return cls(recorded_turns(Path(path)), then=exhausted)
+        exhausted = Crash(1, f"The capture {path} has no more turns for this session.")
+        return cls(recorded_script(Path(path), session), then=exhausted)
 
     def add(self, *replies: Reply) -> None:
         """Append replies to the script, for the sessions and installs that follow."""

@@ -81,3 +81,4 @@ class RecordedTurn(Step):
     before: list[bytes]
     result: Mapping[str, Any] | None
     after: list[bytes]
+    session_id: str | None

@@ -33,6 +33,8 @@ class Stage(Protocol):
     total_cost_usd: float
     was_cut_short: bool
 
+    @property
+    def position(self) -> int: ...
     def next_reply(self) -> list[Step]: ...
     def lifecycle(self, prompt: Json, state: str) -> None: ...
     async def perform(self, step: Step) -> None: ...
@@ -58,7 +60,6 @@ class FakeTurn:
         self._engine.tools.begin_turn(self._prompts[0].get("uuid"))
         script = self._engine.replies
         if script and script[0] and isinstance(recorded := script[0][0], RecordedTurn):
-            self._engine.next_reply()
             await self._replay(recorded)
             return
         self._wire.emit("system", subtype="init", model=MODEL)
@@ -210,10 +211,20 @@ class FakeTurn:
             self._engine.lifecycle(prompt, "cancelled" if result.get("is_error") else "completed")
 
     async def _replay(self, recorded: RecordedTurn) -> None:
+        history, result = self._wire.history, dict(recorded.result or {})
+        self._engine.replies.popleft()
+        if history.bookmark:  # so that a second fork of it gets the recording's next session
+            history.mark(self._engine.position, history.bookmark.id)
+        if self._wire.mirrors:
+            result.pop("session_id", None)
+        else:
+            history.id = recorded.session_id or history.id
+        history.mark(self._engine.position)
         for line in recorded.before:
-            self._wire.write(line)
+            self._wire.replay(line)
             await self._wire.drain()
         if recorded.result is None:
             await self._engine.exit(0)
-        self._conclude(dict(recorded.result))
-        self._wire.write(b"".join(recorded.after))
+        self._conclude(result)
+        for line in recorded.after:
+            self._wire.replay(line)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 import trio
 
 from ..._protocol.control.frames import request_line
@@ -27,7 +28,7 @@ class Wire:
         self.history = history
         self._note = note
         self._epoch = time.time() - trio.current_time()
-        self._mirrors = "--session-mirror" in flags
+        self.mirrors = "--session-mirror" in flags
         self.dribble = Dribble(_BUFFER_BYTES)
         self.muted = False
         self._closed = False
@@ -54,9 +55,22 @@ class Wire:
     def mirror(self, kind: str, message: Json, its_uuid: str | None) -> None:
         """Report an entry of the transcript, which the fake keeps nowhere."""
         self._note({"role": kind, **message})
-        if self._mirrors:
+        if self.mirrors:
             entries = self.history.add(kind, message, its_uuid)
             self.emit("transcript_mirror", filePath=f"/{self.history.id}.jsonl", entries=entries)
+
+    def replay(self, line: bytes) -> None:
+        """For a store it joins this session's conversation, as the recorded one may be there."""
+        if not self.mirrors:
+            self.write(line)
+            return
+        frame = msgspec.json.decode(line, type=Json)
+        self.write(to_json(frame | {"session_id": self.history.id}) + b"\n")
+        is_new = not (frame.get("parent_tool_use_id") or frame.get("isReplay"))
+        if frame.get("type") in ("user", "assistant") and is_new:
+            self.mirror(frame["type"], frame["message"], frame.get("uuid"))
+        elif frame.get("type") == "conversation_reset":
+            self.history.clear()
 
     async def drain(self) -> None:
         while len(self._buffer) > _BUFFER_BYTES:
