@@ -51,7 +51,8 @@ async def test_version_1_recordings_replay_into_a_store(path, store):
                 assert [m async for m in turn][-1].uuid == result.uuid
             ids[turn.result.session_id] = result.session_id
     assert len(ids) == len({result.session_id for result in results})
-    assert (saved := await Conversations(store).list())
+    saved = await Conversations(store).list()
+    assert saved
     for info in saved:
         stored = await Conversations(store).read(info.id)
         assert [m.content for m in stored if isinstance(m, tc.AssistantMessage)] == [

@@ -120,3 +120,25 @@ async def test_a_copy_in_the_store_goes_on_from_a_streamed_message(store):
     copy = await Conversations(store).fork(session.session_id, answer.uuid)
     await tc.ask("c", options.replace(resume=copy))
     assert await said(store, copy) == list("aAcC")
+
+
+async def test_a_resume_carries_the_total_cost_but_not_the_cap_as_the_real_cli(model):
+    async def totals(options):
+        async with tc.open_session(options) as session:
+            results = [await session.ask("Go.") for _ in range(2)]
+        each = results[0].total_cost_usd
+        again = options.replace(resume=session.session_id, max_budget_usd=1.5 * each)
+        async with tc.open_session(again) as session:
+            results += [await session.ask("Go."), await session.usage()]
+        return [round(result.total_cost_usd / each) for result in results]
+
+    assert await totals(FakeCLI().options()) == await totals(model.options()) == [1, 2, 3, 3]
+
+
+async def test_a_cleared_conversation_is_a_new_one_that_can_be_resumed():
+    options = FakeCLI(["A", "B"]).options()
+    async with tc.open_session(options) as session:
+        await session.ask("a")
+        await session.ask("/clear", expand=True)
+    result = await tc.ask("b", options.replace(resume=session.session_id))
+    assert (result.text, result.total_cost_usd) == ("B", 0.001)

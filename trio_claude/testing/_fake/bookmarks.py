@@ -15,6 +15,7 @@ class Bookmark(NamedTuple):
     id: str
     cwd: str
     position: int  # in the script, of the next reply
+    total_cost_usd: float
 
 
 class Bookmarks:

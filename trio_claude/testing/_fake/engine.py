@@ -23,7 +23,7 @@ from .._script import Delay, Resume, Step
 from .._strict import OUT_OF_REPLIES
 from . import faults
 from .bookmarks import Bookmark, Bookmarks
-from .history import History
+from .history import FakeHistory
 from .tools import Checkpoint, ToolOutput, Tools
 from .turn import MODEL, FakeTurn
 from .wire import Wire
@@ -64,7 +64,7 @@ class Engine:
         self.argv = argv
         self.flags = dict(word.partition("=")[::2] for word in argv)
         self.max_retries = int(env.get("CLAUDE_CODE_MAX_RETRIES", 10))
-        history = History(self.flags, cwd, read, scenario.bookmarks)
+        history = FakeHistory(self.flags, cwd, read, scenario.bookmarks)
         self.wire = Wire(self.flags, history, partial(log, "said"))
         tracked = checkpoints if "CLAUDE_CODE_ENABLE_SDK_FILE_CHECKPOINTING" in env else None
         objector = self._object if scenario.strict else None
@@ -73,7 +73,8 @@ class Engine:
         self._part = scenario.part_for(history.bookmark)
         self.replies = deque(scenario.replies[self._part])
         self.queued: deque[Json] = deque()
-        self.total_cost_usd = 0.0
+        self.resumed_cost_usd = history.bookmark.total_cost_usd if history.bookmark else 0.0
+        self.total_cost_usd = 0.0  # of this session alone, which is what a cap is on
         self.exit_code = 0
         self.stderr = ""
         self.life = trio.CancelScope()
@@ -95,9 +96,9 @@ class Engine:
                 return
             async with trio.open_nursery() as self._nursery:
                 await self._work()
-                began = self.position > self._part.start
+                began = self._position > self._part.start
                 if self._scenario.strict and self.replies and began and not self.was_cut_short:
-                    self._log("problem", [self.position, self._part.stop])
+                    self._log("problem", [self._position, self._part.stop])
                 self._reading = False
                 if self._nursery.child_tasks:  # replies that are still being delayed
                     self._nursery.cancel_scope.cancel()
@@ -140,13 +141,16 @@ class Engine:
         self._changed.unpark_all()
 
     @property
-    def position(self) -> int:
+    def _position(self) -> int:
         """In the whole script, of the next reply."""
         return int(self._part.stop) - len(self.replies)
 
+    def mark(self, id: str | None = None) -> None:
+        self.wire.history.mark(self._position, self.resumed_cost_usd + self.total_cost_usd, id)
+
     def next_reply(self) -> list[Step]:
         steps = self.replies.popleft() if self.replies else self._scenario.then
-        self.wire.history.mark(self.position)  # at once, since the reply may be a crash
+        self.mark()  # at once, since the reply may be a crash
         if steps is None:
             self._object(OUT_OF_REPLIES)
         return steps or []
@@ -237,7 +241,9 @@ class Engine:
                 return faults.ControlReply({})
             case "get_usage":
                 cost = self.total_cost_usd + (self._turn.cost_usd if self._turn else 0)
-                return faults.ControlReply({"session": {"total_cost_usd": cost}})
+                return faults.ControlReply(
+                    {"session": {"total_cost_usd": self.resumed_cost_usd + cost}}
+                )
             case "rewind_files":
                 return self.tools.rewind(request["user_message_id"], bool(request.get("dry_run")))
             case "set_model" | "set_permission_mode" | "get_settings" | "rename_session":

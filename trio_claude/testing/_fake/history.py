@@ -17,7 +17,7 @@ from .bookmarks import Bookmark, Bookmarks
 _SCRIPTED_IN = "scriptedIn"
 
 
-class History:
+class FakeHistory:
     """`read` gives the transcript at a path, which is how a session resumes from a store.
 
     `bookmark` is that of the conversation which is resumed, if this fake has had it.
@@ -47,9 +47,9 @@ class History:
         self.id = flags.get("--session-id") or ("" if forks else origin) or str(uuid.uuid4())
         self._copied = [*past.values()] if forks else []
 
-    def mark(self, position: int, id: str | None = None) -> None:
+    def mark(self, position: int, total_cost_usd: float, id: str | None = None) -> None:
         if self._marks:
-            self._marks.add(Bookmark(id or self.id, self._cwd, position))
+            self._marks.add(Bookmark(id or self.id, self._cwd, position, total_cost_usd))
 
     def clear(self) -> None:
         self.id, self._parent, self._copied = str(uuid.uuid4()), None, []

@@ -30,11 +30,11 @@ class Stage(Protocol):
     queued: deque[Json]
     flags: dict[str, str]
     max_retries: int
+    resumed_cost_usd: float
     total_cost_usd: float
     was_cut_short: bool
 
-    @property
-    def position(self) -> int: ...
+    def mark(self, id: str | None = None) -> None: ...
     def next_reply(self) -> list[Step]: ...
     def lifecycle(self, prompt: Json, state: str) -> None: ...
     async def perform(self, step: Step) -> None: ...
@@ -66,7 +66,7 @@ class FakeTurn:
         if self._prompt == "/clear" and "client_composed" not in self._prompts[-1]:
             self._wire.emit("conversation_reset")
             self._wire.history.clear()
-            self._engine.total_cost_usd = 0.0
+            self._engine.total_cost_usd = self._engine.resumed_cost_usd = 0.0
             self._finish(result="", local_command="clear", num_turns=0)
             return
         try:
@@ -198,13 +198,14 @@ class FakeTurn:
                 "terminal_reason": "completed",
                 "num_turns": max(self._replies, 1),
                 "usage": {key: tokens * self._replies for key, tokens in usage.items()},
-                "total_cost_usd": self._engine.total_cost_usd,
+                "total_cost_usd": self._engine.resumed_cost_usd + self._engine.total_cost_usd,
                 "model_usage_since_last_result": {MODEL: {"costUSD": cost}},
                 **own,
             }
         )
 
     def _conclude(self, result: Json) -> None:
+        self._engine.mark()
         prompt_ids = [prompt.get("uuid") for prompt in self._prompts]
         self._wire.emit("result", **{**result, "user_message_uuids": [*filter(None, prompt_ids)]})
         for prompt in self._prompts:
@@ -214,12 +215,12 @@ class FakeTurn:
         history, result = self._wire.history, dict(recorded.result or {})
         self._engine.replies.popleft()
         if history.bookmark:  # so that a second fork of it gets the recording's next session
-            history.mark(self._engine.position, history.bookmark.id)
+            self._engine.mark(history.bookmark.id)
         if self._wire.mirrors:
             result.pop("session_id", None)
         else:
             history.id = recorded.session_id or history.id
-        history.mark(self._engine.position)
+        self._engine.mark()
         for line in recorded.before:
             self._wire.replay(line)
             await self._wire.drain()

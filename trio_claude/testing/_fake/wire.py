@@ -16,14 +16,14 @@ from ..._protocol.control.frames import request_line
 from ..._protocol.values.encoding import to_json
 from .._api import Json
 from .faults import Dribble
-from .history import History
+from .history import FakeHistory
 
 _BUFFER_BYTES = 64 * 1024
 
 
 class Wire:
     def __init__(
-        self, flags: Mapping[str, str], history: History, note: Callable[[Json], None]
+        self, flags: Mapping[str, str], history: FakeHistory, note: Callable[[Json], None]
     ) -> None:
         self.history = history
         self._note = note
