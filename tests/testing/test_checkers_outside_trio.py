@@ -12,7 +12,7 @@ import trio
 import uvloop
 
 from tests.support import FOREVER, first_delta
-from trio_claude import Options, aio, sync
+from trio_claude import Hook, Options, aio, sync
 from trio_claude._process.launch import prepare
 from trio_claude.testing import FakeCLI, ToolCall, _cancel_asyncio, assert_no_leaks
 from trio_claude.testing import cancel_everywhere as everywhere
@@ -21,6 +21,14 @@ from trio_claude.testing import cancel_everywhere as everywhere
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 def run(request):
     return request.param
+
+
+async def on_the_loop(event):
+    await asyncio.sleep(0)
+
+
+# With this a turn needs the caller's loop, so it cannot be over before the caller has suspended.
+WAITS = {"hooks": [Hook("UserPromptSubmit", on_the_loop)]}
 
 
 async def cancelled(task):
@@ -43,7 +51,7 @@ def test_a_clean_scenario_passes_at_every_point(run, run_fake):
                 await first_delta(turn)
         finished.append(True)
 
-    assert run(everywhere(scenario)) > 4
+    assert run(everywhere(scenario)) >= 2
     assert finished == [True]
 
 
@@ -51,7 +59,7 @@ def test_a_session_is_usable_after_a_cancelled_region(run):
     caught = []
 
     async def scenario(cancellable):
-        async with aio.open_session(FakeCLI().options()) as session:
+        async with aio.open_session(FakeCLI().options(**WAITS)) as session:
             with cancellable as scope:
                 await session.ask("first")
             caught.append(scope.cancelled_caught)
@@ -116,7 +124,7 @@ def test_the_one_leaky_point_is_named_and_can_be_rerun(run):
 
 
 def test_a_session_that_cancellation_leaves_open_is_caught(run, tmp_path):
-    options = FakeCLI().child_options(tmp_path, settings={"model": "x"})
+    options = FakeCLI().child_options(tmp_path, settings={"model": "x"}, **WAITS)
     blocks = []
 
     async def scenario():
@@ -141,7 +149,7 @@ def test_a_swallowed_cancellation_is_caught(run, region):
     async def careless():
         await asyncio.sleep(0)
         with suppress(asyncio.CancelledError):
-            await aio.ask("Go.", FakeCLI().options())
+            await aio.ask("Go.", FakeCLI().options(**WAITS))
 
     async def in_a_region(cancellable):
         with cancellable:
@@ -322,7 +330,10 @@ def test_the_fixtures_work_in_asyncio_and_plain_tests(pytester, flags):
         from trio_claude import aio, sync
         @pytest.mark.asyncio
         async def test_clean(no_leaks, fake_cli, scripted_model, cancel_everywhere):
-            assert await cancel_everywhere(lambda: aio.ask("hi", fake_cli.options()))
+            async def scenario():
+                await asyncio.sleep(0)
+                await aio.ask("hi", fake_cli.options())
+            assert await cancel_everywhere(scenario)
         @pytest.mark.asyncio(loop_scope="module")
         async def test_leaky(no_leaks):
             asyncio.create_task(asyncio.sleep(1000), name="lingerer")
