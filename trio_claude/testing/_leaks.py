@@ -132,9 +132,9 @@ def _warm_up_uvloop() -> None:
     if loop is None or not isinstance(loop, uvloop.Loop):
         uvloop.new_event_loop().close()
         return
-    unbound = socket.socket(socket.AF_UNIX)
+    unbound = socket.socket()
     try:  # it has nothing to wait for, so a plain `with` can run it too
-        loop.create_unix_server(asyncio.Protocol, sock=unbound, start_serving=False).send(None)
+        loop.create_server(asyncio.Protocol, sock=unbound, start_serving=False).send(None)
     except StopIteration as returned:
         returned.value.close()
 
