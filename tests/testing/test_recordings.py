@@ -100,6 +100,7 @@ async def test_half_a_line_does_not_spoil_the_next_session(tmp_path):
     id = (await tc.ask("a", options)).session_id
     capture.write_bytes(capture.read_bytes() + b'{"type":"assis')
     await tc.ask("b", options.replace(resume=id))
+    assert b'{"type":"assis' in capture.read_bytes().splitlines()
     replayed = FakeCLI.replay(capture).options()
     assert (await tc.ask("x", replayed)).text == "A"
     assert (await tc.ask("y", replayed.replace(resume=id))).text == "B"
@@ -126,3 +127,10 @@ def test_a_later_version_or_a_missing_session_is_refused(tmp_path):
     (tmp_path / "later").write_bytes(sample.read_bytes().replace(b'"version":2}', b'"version":3}'))
     with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         FakeCLI.replay(tmp_path / "later")
+
+
+async def test_a_replay_that_resumes_its_own_original_adds_to_it(store, tmp_path):
+    options = FakeCLI(["A"]).options(store=store, record_to=tmp_path / "capture")
+    id = (await tc.ask("a", options)).session_id
+    await tc.ask("x", FakeCLI.replay(options.record_to).options(store=store, resume=id))
+    assert await said(store, id) == list("aAxA")

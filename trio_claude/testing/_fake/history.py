@@ -56,8 +56,9 @@ class FakeHistory:
 
     def add(self, kind: str, message: Json, its_uuid: str | None) -> list[Json]:
         """Return the transcript's new entries. A fork's first come after a copy of its past."""
-        if its_uuid is None or its_uuid in self._uuids:  # a recording's, which is stored already
-            its_uuid = str(uuid.uuid4())
+        if its_uuid in self._uuids:  # replayed after its original, which a reader would merge with
+            its_uuid, message = None, message | {"id": f"{message.get('id')}_{len(self._uuids)}"}
+        its_uuid = its_uuid or str(uuid.uuid4())
         entry = {"type": kind, "uuid": its_uuid, "parentUuid": self._parent, "message": message}
         entries = [*self._copied, entry | {"cwd": self._cwd, _SCRIPTED_IN: self.id}]
         self._parent, self._copied = its_uuid, []
