@@ -87,6 +87,8 @@ class Face(ABC):
                 raise
             except BaseException as error:
                 cancellation = cancellation or error
+                if portal_task.done.is_set:  # anyio cancels every wait
+                    break
                 portal_task.cancel()
         if portal_task.last_in:
             portal_task.last_in.join()  # which has nothing left to do
