@@ -10,10 +10,11 @@ import tempfile
 from collections import deque
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self, Unpack, cast
 
 import msgspec
 
+from ..._options.changes import OptionChanges
 from ..._options.options import Options
 from ..._process.child import Child
 from ..._process.launch import Launch
@@ -86,16 +87,19 @@ class FakeCLI:
         """Append replies to the script, for the sessions and installs that follow."""
         self._scenario.replies.extend(replies_of(replies))
 
-    def options(self, **fields: Any) -> Options:
+    def options(self, **fields: Unpack[OptionChanges]) -> Options:
         """Return `Options(**fields)` that run this fake in memory, with no process."""
-        return self._checked(Options(**{"inherit_env": False, **fields}, _spawn=self._spawn))
+        fields.setdefault("inherit_env", False)
+        return self._checked(Options(**fields, _spawn=self._spawn))
 
-    def child_options(self, directory: str | os.PathLike[str], **fields: Any) -> Options:
+    def child_options(
+        self, directory: str | os.PathLike[str], **fields: Unpack[OptionChanges]
+    ) -> Options:
         """Return `Options(**fields)` that run this fake as a process, with files in `directory`."""
-        options = Options(**{"inherit_env": False, **fields}, cli_path=self.install(directory))
-        if self._scenario.strict:
-            options = self._checked(options.replace(_spawn=self._spawn_process))
-        return options
+        fields.setdefault("inherit_env", False)
+        fields["cli_path"] = self.install(directory)
+        spawn = self._spawn_process if self._scenario.strict else None
+        return self._checked(Options(**fields, _spawn=spawn))
 
     def install(self, directory: str | os.PathLike[str]) -> Path:
         """Write this fake as an executable under `directory`, and return its path."""

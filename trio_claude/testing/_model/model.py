@@ -10,12 +10,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import trio
 
 from ..._callbacks.caller import await_users
 from ..._groups import lone_error
+from ..._options.changes import OptionChanges
 from ..._options.options import Options
 from ..._portal.block import Block
 from ..._portal.blocking import Blocking, run_blocking
@@ -56,7 +57,7 @@ class ScriptedModel:
         """Append replies to the script."""
         self._replies.extend(steps for steps in replies_of(replies) if steps != [Resume()])
 
-    def options(self, **fields: Any) -> Options:
+    def options(self, **fields: Unpack[OptionChanges]) -> Options:
         """Return `Options(**fields)` for a CLI that talks only to this model.
 
         It inherits nothing but `PATH`, and gets a throwaway `HOME` and a dummy key. An `env`
@@ -72,12 +73,13 @@ class ScriptedModel:
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             **fields.pop("env", {}),
         }
-        defaults = {
+        defaults: OptionChanges = {
             "cli_path": os.environ.get(PATH_VARIABLE) or bundled_cli(),
             "cwd": self.cwd,
+            "env": env,
             "inherit_env": False,
         }
-        return Options(**{**defaults, **fields, "env": env})
+        return Options(**defaults | fields)
 
     def _conversation(self) -> str:
         return "\n".join(self.requests[-1]._dialogue()) if self.requests else "(no request)"
