@@ -111,8 +111,11 @@ async def test_a_recording_of_one_session_is_only_its_stdout(tmp_path):
     assert (tmp_path / "capture").read_bytes().startswith(b'{"type":"control_response"')
 
 
-async def test_a_version_2_recording_still_opens():
-    options = FakeCLI.replay(SAMPLES / "recording-v2.ndjson").options()
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+async def test_a_version_2_recording_still_opens(tmp_path, newline):
+    sample = (SAMPLES / "recording-v2.ndjson").read_bytes()
+    (tmp_path / "saved").write_bytes(sample.replace(b"\n", newline))
+    options = FakeCLI.replay(tmp_path / "saved").options()
     async with tc.open_session(options) as session:
         assert (await session.ask("x")).text == "Noted."
         with pytest.raises(tc.ProcessError, match="no more turns"):

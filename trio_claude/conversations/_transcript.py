@@ -52,19 +52,19 @@ class Transcript:
         self, lines: Iterable[bytes], *, subagent: bool = False, raw: bool = False
     ) -> None:
         self.entries: dict[str, _Entry] = {}  # in the file's order
-        self._leaf: str | None = None
+        self.leaf: str | None = None
         for entry in filter(None, map(_read, lines)):
             if not raw:  # the line takes more memory than the message
                 entry.line = b""
             if entry.uuid and (subagent or not entry.is_sidechain):
                 self.entries[entry.uuid] = entry
                 if entry.parent_uuid or entry.message or entry.compact_metadata:
-                    self._leaf = entry.uuid  # a killed CLI has not named it
+                    self.leaf = entry.uuid  # a killed CLI has not named it
             elif entry.type == "last-prompt" and entry.leaf_uuid in self.entries:
-                self._leaf = entry.leaf_uuid
+                self.leaf = entry.leaf_uuid
 
     def messages(self, *, whole: bool = False, parent: str | None = None) -> list[Message]:
-        branch = self._branch(self._leaf)
+        branch = self._branch(self.leaf)
         if whole:
             while branch and (before := self._branch(branch[0].logical_parent_uuid, branch)):
                 branch = before + branch

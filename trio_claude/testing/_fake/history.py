@@ -31,7 +31,7 @@ class FakeHistory:
         resume = flags.get("--resume", "")
         lines = read(resume).splitlines() if resume.endswith(".jsonl") else []
         past = _entries(lines)
-        self._parent = flags.get("--resume-session-at") or Transcript(lines)._leaf
+        self._parent = flags.get("--resume-session-at") or Transcript(lines).leaf
         self._uuids = set(past)
         origin = resume.rpartition("/")[2].removesuffix(".jsonl")
         found = []

@@ -6,7 +6,6 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from ..._extensions.recorder import NEXT_SESSION
 from ..._protocol.decoding.decoder import Decoder
 from ..._protocol.decoding.lines import encode
 from ..._protocol.errors import JSONDecodeError
@@ -16,15 +15,16 @@ from ..._protocol.messages.system import InitMessage, SessionStateMessage, Syste
 from .._script import Resume, Step
 from .faults import RecordedTurn
 
-_ANY_VERSION = re.compile(rb'^\{"type":"trio_claude_recording","version":(\d+)', re.MULTILINE)
+# The recorder's `NEXT_SESSION`, of any version.
+_SEPARATOR = re.compile(rb'^\{"type":"trio_claude_recording","version":(\d+).*', re.MULTILINE)
 
 
 def recorded_script(path: Path, session: int | None) -> list[Step]:
     """The turns of one session, or of all with a `Resume` between each two."""
-    data = path.read_bytes()
-    for version in {int(each) for each in _ANY_VERSION.findall(data)} - {2}:
+    parts = _SEPARATOR.split(path.read_bytes())
+    for version in set(map(int, parts[1::2])) - {2}:
         raise ValueError(f"{path} is a recording of version {version}. Upgrade trio-claude.")
-    sessions = [*filter(None, map(_messages, data.split(NEXT_SESSION)))]
+    sessions = [*filter(None, map(_messages, (part.rstrip() for part in parts[::2])))]
     # A session with no turn, such as a resume that failed, takes none in a replay either.
     sessions = [each for each in sessions if _has_a_turn(each)] or sessions
     if not sessions:
