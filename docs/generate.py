@@ -90,7 +90,7 @@ GROUPS = {
     "trio_claude.testing": {
         "Stand-ins": "open_scripted_model ScriptedModel ModelRequest FakeCLI",
         "Scripts": """Reply Step Text ToolCall Echo StructuredOutput Thinking RedactedThinking
-            Delay""",
+            Delay Resume""",
         "Faults of the API": "HttpError Disconnect TokenCap",
         "Faults of the CLI": """Crash Hang Emit ControlReply Flood Dribble StopReading IgnoreSignals
             Daemon""",
