@@ -97,6 +97,8 @@ class FakeCLI:
     ) -> Options:
         """Return `Options(**fields)` that run this fake as a process, with files in `directory`."""
         fields.setdefault("inherit_env", False)
+        if "cli_path" in fields:
+            raise TypeError("child_options sets cli_path to the fake. Leave it out.")
         fields["cli_path"] = self.install(directory)
         spawn = self._spawn_process if self._scenario.strict else None
         return self._checked(Options(**fields, _spawn=spawn))
