@@ -82,6 +82,24 @@ async def test_the_interpreter_exits_while_a_block_is_held(tmp_path, holder):
     await until(lambda: not exists(fake.daemons[0]))
 
 
+NO_DESCRIPTORS = """
+import resource
+from trio_claude import ProcessError
+limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+try:
+    sync.ask("Go.", options)
+except ProcessError as error:
+    print("ulimit" in str(error))
+resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+print(sync.ask("Again.", options).text)
+"""
+
+
+async def test_a_thread_that_cannot_start_trio_fails_the_call_and_not_the_next(tmp_path):
+    assert await run(NO_DESCRIPTORS, FakeCLI().child_options(tmp_path)) == (0, ["True", "Again."])
+
+
 FORKING = """
 def refusal(use):
     try:
@@ -137,10 +155,12 @@ def test_ctrl_c_at_any_line_leaves_no_thread(request):
 
     def interrupt(frame, event, argument):
         nonlocal countdown
-        path = frame.f_code.co_filename
-        in_finaliser = any(each.f_code.co_name == "__del__" for each, _ in walk_stack(frame))
-        if in_finaliser or not ("/_portal/" in path or "/sync/" in path):  # Python ignores it there
+        if not frame.f_globals.get("__name__", "").startswith(
+            ("trio_claude._portal", "trio_claude.sync")
+        ):
             return None
+        if event == "call" and any(f.f_code.co_name == "__del__" for f, _ in walk_stack(frame)):
+            return None  # where Python ignores it
         if event in ("call", "line") and (countdown := countdown - 1) == 0:
             raise KeyboardInterrupt
         return interrupt

@@ -19,6 +19,7 @@ from typing import Any
 import trio
 
 from .._callbacks.caller import acting_for
+from .._errors import ProcessError
 from .._groups import is_cancellation
 from .signal import Signal
 from .visitor import Failure, VisitingCaller, Visitor
@@ -43,20 +44,21 @@ class PortalTask:
         self._work: Callable[[], Awaitable[Any]] | None = work
         self._context = contextvars.copy_context()
         self._scope = trio.CancelScope()
+        self._is_cancelled = False
 
     def start(self) -> None:
-        self._portal.submit(self._begin)
+        self._portal.submit(self)
 
     def cancel(self) -> None:
         """It will be `done`, even if `start` was cut short."""
+        self._is_cancelled = True
         if not self.done.is_set:
-            self._portal.submit(self._cancel)
+            self._portal.submit(self)
 
-    def _cancel(self) -> None:
-        self._scope.cancel()
-        self._begin()
-
-    def _begin(self) -> None:
+    def __call__(self) -> None:
+        """As a job of the portal, it catches up with what its caller has asked for."""
+        if self._is_cancelled:
+            self._scope.cancel()
         if work := self._work:
             self._work = None
             self._portal.hold()
@@ -93,6 +95,7 @@ class Portal(trio.abc.Instrument):
         self._running = threading.Lock()  # only ever taken by a thread of the portal's own
         self._token: trio.lowlevel.TrioToken | None = None
         self._last: PortalTask | None = None
+        self._unheld = trio.lowlevel.ParkingLot()
 
     # What any thread may call
 
@@ -141,6 +144,8 @@ class Portal(trio.abc.Instrument):
             self.thread, self._last = threading.current_thread(), last
             try:
                 trio.run(self._serve, instruments=[self])
+            except OSError as error:  # trio needs descriptors of its own
+                self._refuse_jobs(error)
             finally:
                 last, self._last, self._token = self._last, None, None
                 self._running.release()
@@ -148,8 +153,17 @@ class Portal(trio.abc.Instrument):
             last.last_in = threading.current_thread()
             last.done.set()
 
+    def _refuse_jobs(self, error: OSError) -> None:
+        while self._jobs:
+            if isinstance(task := self._jobs.popleft(), PortalTask):
+                task.failure.error = ProcessError(
+                    f"Could not start trio's thread: {error}. "
+                    "Check the limit on open files (`ulimit -n`)."
+                )
+                self.hold()
+                self.let_go(task)
+
     async def _serve(self) -> None:
-        self._unheld = trio.lowlevel.ParkingLot()
         async with trio.open_nursery() as self.nursery:
             self._token = trio.lowlevel.current_trio_token()
             self._do_jobs()

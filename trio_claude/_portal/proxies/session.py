@@ -42,7 +42,7 @@ class Session(Controls):
     def __init__(self, face: Face, real: session.Session) -> None:
         self._face = face
         self._real = real
-        self._messages: Bridge[Message] | None = None
+        self._messages = Bridge(face, feed_from(real.messages, SHARE_BYTES, size_of))
         self._owner: Block[Session] | None = None  # from `connect`, in place of a caller's block
 
     @property
@@ -163,10 +163,7 @@ class Session(Controls):
         A crash is raised after the messages before it. A cancelled read loses nothing, and
         another call carries on where the last left off.
         """
-        if self._messages is None:
-            feed = feed_from(self._real.messages, SHARE_BYTES, size_of)
-            self._messages = Bridge(self._face, feed)
-            self._face.portal.tell(self._real.messages)  # from now on, none is dropped unnoticed
+        self._face.portal.tell(self._real.messages)  # from now on, none is dropped unnoticed
         return self._messages
 
     async def interrupt(self) -> None:
