@@ -1,6 +1,7 @@
 """The caller's plain code runs on the caller's side, where it can stall no session."""
 
 import asyncio
+import queue
 import sqlite3
 import threading
 from contextlib import closing
@@ -84,17 +85,30 @@ def test_a_blocking_batch_runs_before_it_is_read_and_takes_few_jobs_ahead():
     assert len(taken) == 3
 
 
+def test_a_slow_source_does_not_hold_back_outcomes_until_the_pool_is_full():
+    def jobs():
+        while True:
+            taken.append(None)
+            yield "Go."
+            sync.ask("Time passes.", options)
+
+    taken, options = [], FakeCLI().options()
+    with sync.open_pool(options, size=40) as pool, pool.run(jobs()) as outcomes:
+        assert next(outcomes).result.text == "Go."
+    assert len(taken) < 40
+
+
 def test_a_stuck_stderr_callback_stalls_no_session_and_delays_no_end(tmp_path):
     def stuck(line):
-        lines.append(line)
+        lines.put(line)
         release.wait(60)
-        lines.append("returned")
+        lines.put("returned")
 
-    lines, release = [], threading.Event()
+    lines, release = queue.SimpleQueue(), threading.Event()
     cli = executable(
         tmp_path / "cli", "#!/bin/sh\necho first >&2\nsleep 0.1\necho last >&2\nexit 3"
     )
     with pytest.raises(ProcessError, match="last"):
         sync.ask("Go.", Options(cli_path=cli, inherit_env=False, stderr=stuck))
-    assert lines == ["first"]
+    assert (lines.get(timeout=30), lines.empty()) == ("first", True)
     release.set()

@@ -197,3 +197,20 @@ async def test_closing_ends_a_start_that_another_task_is_waiting_for(nursery):
         nursery.start_soon(borrow)
         await until(lambda: hanging.launches)
     await refused.wait()
+
+
+async def test_no_session_starts_after_the_pool_has_closed_whenever_that_is(autojump_clock):
+    async def borrow():
+        with pytest.raises(tc.SessionClosedError):
+            async with pool.session(max_turns=3) as session:
+                await closed.wait()
+                await session.ask("Too late.")
+
+    for steps in range(40):
+        closed = trio.Event()
+        async with trio.open_nursery() as nursery:
+            async with tc.open_pool(FakeCLI().options(), size=1) as pool:
+                nursery.start_soon(borrow)
+                for _ in range(steps):
+                    await trio.lowlevel.checkpoint()
+            closed.set()

@@ -91,3 +91,8 @@ async def test_a_cli_path_does_not_take_a_fake_out_of_memory(tmp_path):
     fake = FakeCLI("Hi.", strict=True)
     fake.install(tmp_path)
     assert (await tc.ask("Go.", fake.options(cli_path=tmp_path / "missing"))).text == "Hi."
+
+
+def test_a_fake_process_refuses_another_cli_path(tmp_path):
+    with pytest.raises(TypeError, match="cli_path"):
+        FakeCLI().child_options(tmp_path, cli_path="/bin/true")
