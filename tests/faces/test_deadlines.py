@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -85,6 +85,19 @@ def test_a_reader_that_never_waits_still_times_out(an_hour_passes):
         time.sleep(0.01)  # past the reader's time slice
         with pytest.raises(TimeoutError):
             next(turn)
+
+
+def test_the_shortest_timeout_still_gets_what_has_arrived():
+    with sync.query("Go.", FakeCLI(["a b c"]).options()) as turn:
+        assert next(turn.text_stream()) == "a "
+        while turn.result is None:
+            time.sleep(0.01)
+        time.sleep(0.01)  # past the reader's time slice
+        pieces = []
+        for _ in range(1000):
+            with suppress(TimeoutError):
+                pieces += turn.text_stream(timeout=1e-6)
+        assert pieces == ["b ", "c"]
 
 
 @pytest.mark.parametrize("timeout", [-1, "5", float("nan")])

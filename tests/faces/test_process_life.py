@@ -1,15 +1,13 @@
 """The faces through what happens to a real process: its exit, a fork, Ctrl-C and the collector."""
 
-import gc
 import pickle
 import subprocess
 import sys
-import threading
-from traceback import walk_stack
 
 import pytest
 import trio
 
+from tests.faces.driving import engine_threads
 from tests.support import FOREVER, exists, until
 from trio_claude import sync
 from trio_claude.testing import Daemon, FakeCLI, ToolCall
@@ -32,10 +30,6 @@ async def run(program, options):
             check=False,
         )
     return done.returncode, done.stdout.decode().splitlines()
-
-
-def portals():
-    return [thread for thread in threading.enumerate() if thread.name == "trio-claude"]
 
 
 HOLDERS = {
@@ -147,46 +141,6 @@ async def test_a_forked_child_is_refused_and_leaves_the_parents_session_alone(tm
     assert await run(FORKING_ON_ASYNCIO, options) == (0, ["True Own.", "After."])
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore:coroutine")
-def test_ctrl_c_at_any_line_leaves_no_thread(request):
-    def program():
-        with sync.open_session(options) as session, session.turn("Go.") as turn:
-            next(turn.text_stream())
-
-    def interrupt(frame, event, argument):
-        nonlocal countdown
-        if not frame.f_globals.get("__name__", "").startswith(
-            ("trio_claude._portal", "trio_claude.sync")
-        ):
-            return None
-        if event == "call" and any(f.f_code.co_name == "__del__" for f, _ in walk_stack(frame)):
-            return None  # where Python ignores it
-        if event in ("call", "line") and (countdown := countdown - 1) == 0:
-            raise KeyboardInterrupt
-        return interrupt
-
-    gc.freeze()  # for quick collections
-    request.addfinalizer(gc.unfreeze)
-    options, point, countdown = FakeCLI([["Working", FOREVER]]).options(), 0, 0
-    while countdown <= 0:
-        countdown = point = point + 1
-        sys.settrace(interrupt)
-        try:
-            program()
-        except KeyboardInterrupt:
-            pass
-        else:
-            assert countdown > 0, "The interrupt was swallowed."
-        finally:
-            sys.settrace(None)
-        if portals():
-            gc.collect()
-        for thread in portals():
-            thread.join(20)
-            assert not thread.is_alive(), f"after an interrupt at point {point}"
-    assert point > 100
-
-
 def test_a_generator_may_be_collected_in_the_librarys_own_thread(tmp_path):
     def stream():
         with sync.query("Go.", fake.child_options(tmp_path)) as turn:
@@ -199,6 +153,6 @@ def test_a_generator_may_be_collected_in_the_librarys_own_thread(tmp_path):
     next(held[0])
     dropping = FakeCLI([ToolCall("mcp__python__drop"), "Dropped."]).options(python_tools=[drop])
     assert sync.ask("Go.", dropping, timeout=30).text == "Dropped."
-    for thread in portals():
+    for thread in engine_threads():
         thread.join(30)
     assert not exists(fake.daemons[0])

@@ -58,9 +58,10 @@ class Block(Generic[T]):
             if watch:
                 self._stop_watching = self._face.watch(portal_task)
             return value
-        except BaseException:
+        except BaseException as error:
             self.cancel()
-            await self._join()
+            if not isinstance(error, GeneratorExit):  # a dropped coroutine may not wait
+                await self._join()
             raise
 
     def let_end(self) -> None:

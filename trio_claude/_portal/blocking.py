@@ -56,8 +56,12 @@ def run_blocking(
     while True:
         try:
             signal = steps.throw(cancellation.pop()) if cancellation else steps.send(None)
-            deadline = deadline or find_deadline()
-            _block(signal, deadline)
+            while True:  # inside the `try`, since Ctrl-C lands as a loop goes round
+                now = time.monotonic()  # first, so that the shortest timeout has not passed already
+                deadline = deadline or find_deadline()
+                if now >= deadline or (signal and not _is_set_within(signal, deadline - now)):
+                    raise CallTimeoutError("The call passed its timeout, and was cancelled.", None)
+                signal = steps.send(None)
         except StopIteration as stop:
             value: T = stop.value
             return value
@@ -65,12 +69,6 @@ def run_blocking(
             if getattr(steps, "cr_frame", None) is None:  # it has come out of the coroutine
                 raise
             cancellation, deadline = [error], math.inf
-
-
-def _block(signal: Signal | None, deadline: float) -> None:
-    left = deadline - time.monotonic()
-    if left <= 0 or (signal and not _is_set_within(signal, left)):
-        raise CallTimeoutError("The call passed its timeout, and was cancelled.", None)
 
 
 def _is_set_within(signal: Signal, seconds: float) -> bool:

@@ -103,8 +103,10 @@ class Face(ABC):
         try:
             portal_task.start()
             await self.join(portal_task)
-        except BaseException:
+        except BaseException as error:
             portal_task.cancel()
+            if not (portal_task.done.is_set or isinstance(error, GeneratorExit)):
+                await self.join(portal_task)  # Ctrl-C came between two of these lines
             if undo and portal_task.value:
                 self.portal.tell(undo, portal_task.value)
             if not isinstance(portal_task.failure.error, RewindError):  # which nothing may hide

@@ -77,6 +77,29 @@ class PortalTask:
             self._portal.let_go(self)
 
 
+class _Alarm:
+    """Wakes the portal's thread. trio's own way takes a lock, which its shutdown needs too."""
+
+    _ends: tuple[int, ...] = ()
+
+    def __init__(self) -> None:
+        self._ends = os.pipe()
+        os.set_blocking(self._ends[1], False)
+
+    def __del__(self) -> None:
+        """Only now, since a caller who still has this may be about to write."""
+        for end in self._ends:
+            os.close(end)
+
+    def ring(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._ends[1], b"!")
+
+    async def wait(self) -> None:
+        await trio.lowlevel.wait_readable(self._ends[0])
+        os.read(self._ends[0], 4096)
+
+
 class Portal(trio.abc.Instrument):
     """Its thread is a daemon, and never delays the interpreter's exit: keepers then end the CLIs.
 
@@ -93,9 +116,8 @@ class Portal(trio.abc.Instrument):
         self.after_step: list[Callable[[], object]] = []
         self._jobs: deque[Callable[[], object]] = deque()
         self._running = threading.Lock()  # only ever taken by a thread of the portal's own
-        self._token: trio.lowlevel.TrioToken | None = None
+        self._alarm: _Alarm | None = None  # while the thread takes jobs
         self._last: PortalTask | None = None
-        self._unheld = trio.lowlevel.ParkingLot()
 
     # What any thread may call
 
@@ -107,10 +129,9 @@ class Portal(trio.abc.Instrument):
         if self.is_lost():
             return
         self._jobs.append(job)
-        if token := self._token:
-            with suppress(trio.RunFinishedError):  # the thread looks again before it ends
-                token.run_sync_soon(self._do_jobs)
-        elif not self._running.locked():
+        if alarm := self._alarm:
+            alarm.ring()
+        elif not self._running.locked():  # a thread that is running looks again before it ends
             threading.Thread(target=self._run, name="trio-claude", daemon=True).start()
 
     def tell(self, function: Callable[..., object], *args: object) -> None:
@@ -132,7 +153,8 @@ class Portal(trio.abc.Instrument):
             task.done.set()
         else:
             self._last = task
-            self._unheld.unpark_all()
+            if self._alarm:
+                self._alarm.ring()
 
     def before_io_wait(self, timeout: float) -> None:
         while self.after_step:
@@ -147,7 +169,7 @@ class Portal(trio.abc.Instrument):
             except OSError as error:  # trio needs descriptors of its own
                 self._refuse_jobs(error)
             finally:
-                last, self._last, self._token = self._last, None, None
+                last, self._last, self._alarm = self._last, None, None
                 self._running.release()
         if last:
             last.last_in = threading.current_thread()
@@ -164,16 +186,14 @@ class Portal(trio.abc.Instrument):
                 self.let_go(task)
 
     async def _serve(self) -> None:
+        self._alarm = _Alarm()
         async with trio.open_nursery() as self.nursery:
-            self._token = trio.lowlevel.current_trio_token()
-            self._do_jobs()
-            while self.holders:
-                await self._unheld.park()
-            self._token = None
-
-    def _do_jobs(self) -> None:
-        while self._token and self._jobs:
-            self._jobs.popleft()()
+            while self._jobs or self.holders:
+                if self._jobs:
+                    self._jobs.popleft()()
+                else:
+                    await self._alarm.wait()
+            self._alarm = None
 
 
 # By pid. A forked child keeps its parent's, since collecting that would end the parent's sessions.
