@@ -109,6 +109,11 @@ async def test_ctrl_c_and_interpreter_exit(tmp_path, how, code):
         await until(lambda: not exists(fake.daemons[0]))
 
 
+def test_it_runs_on_a_strict_fake():
+    first, _ = ClaudeAgent(FakeCLI(["Fixed."], strict=True).options()).run(PROMPT)
+    assert first == Message("Fixed.")
+
+
 def test_another_agent_can_make_a_stream():
     with AgentStream([Message("a"), Message("b")]) as stream:
         assert next(stream) == Message("a")

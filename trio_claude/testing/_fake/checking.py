@@ -29,6 +29,7 @@ _HONOURED = [
     "enable_file_checkpointing",
     "env",
     "exclude_dynamic_sections",
+    "extra_args",
     "fallback_model",
     "fork_session",
     "hooks",
@@ -81,6 +82,8 @@ def refuse_ignored(options: Options) -> None:
         for name, value in changed_fields(options).items()
         if name not in _HONOURED and value not in _HARMLESS.get(name, ())
     ]
+    if options.extra_args.keys() - {"append-system-prompt"}:  # which `ClaudeAgent` passes
+        ignored.append("extra_args")
     ignored += [f"the {h.event} hook" for h in options.hooks if h.event not in _EVENTS]
     for name in ("allowed_tools", "disallowed_tools"):
         narrow = [rule for rule in getattr(options, name) if "(" in rule.removesuffix("(*)")]
