@@ -1,5 +1,7 @@
 """The same scenarios on the fake and on the real CLI, so that the fake cannot drift."""
 
+from functools import partial
+
 import pytest
 import trio
 
@@ -134,3 +136,22 @@ async def test_the_fake_reads_matchers_as_the_real_cli():
     async with open_scripted_model([TOUCH, "Done"]) as model:
         assert await called_by(model.options) == set(hits)
     assert await called_by(FakeCLI([TOUCH, "Done"]).options) == set(hits)
+
+
+@pytest.mark.parametrize("decision", [tc.Allow(), tc.Deny("no"), tc.Defer()], ids=repr)
+async def test_the_fake_defers_and_goes_on_as_the_real_cli(run_fake, decision):
+    async def outlines(make_options):
+        answers = iter([tc.Defer(), decision])
+        options = make_options(hooks=[tc.Hook("PreToolUse", lambda call: next(answers))])
+        async with tc.open_session(options) as session:
+            first = await plain(session)
+        async with tc.open_session(options.replace(resume=session.session_id)) as session:
+            async with session.continue_turn() as turn:
+                rest = [message async for message in turn]
+        held = [each.deferred and each.deferred.input for each in (first[-1], rest[-1])]
+        return held, list(filter(None, map(outline, first + rest)))
+
+    async with open_scripted_model([TOUCH, "Done"]) as model:
+        real = await outlines(model.options)
+    assert real[0][0] == TOUCH.input
+    assert await outlines(partial(run_fake, FakeCLI([TOUCH, "Done"]))) == real

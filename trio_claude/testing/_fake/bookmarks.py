@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..._protocol.values.encoding import to_json
+from .._api import Json
 
 
 class Bookmark(NamedTuple):
@@ -16,6 +17,7 @@ class Bookmark(NamedTuple):
     cwd: str
     position: int  # in the script, of the next reply
     total_cost_usd: float
+    deferred: Json | None  # the tool call that a resume goes on with
 
 
 class Bookmarks:

@@ -85,6 +85,7 @@ class Engine:
         self._partial = bytearray()
         self._changed = trio.lowlevel.ParkingLot()
         self._turn: FakeTurn | None = None
+        self._continuing: Json | None = None  # a deferred call, once the handshake is over
         self._stubborn = False
         self._leaving = False
 
@@ -109,8 +110,8 @@ class Engine:
         self._reading = faults.StopReading() not in self._scenario.startup
         self._changed.unpark_all()
         while self.queued or not self._leaving:
-            if self.queued:
-                self._turn = FakeTurn(self)
+            if self.queued or self._continuing:
+                self._turn, self._continuing = FakeTurn(self, self._continuing), None
                 await self._turn.run()
                 self._turn = None
             else:
@@ -232,6 +233,7 @@ class Engine:
             case "initialize":
                 self.tools.handshake = request
                 about = {"models": [{"value": MODEL}], "hook_on_failure_supported": True}
+                about["resumes_deferred_tool"] = self.wire.history.deferred is not None
                 return faults.ControlReply({"claude_code_version": self._scenario.version, **about})
             case "interrupt":
                 while self.queued and request.get("cancel_queued"):
@@ -271,3 +273,6 @@ class Engine:
         answer = Reply(request_id, response=dict(reply.response or {}))
         line = reply_line(answer if reply.error is None else refusal(request_id, reply.error))
         self.wire.write(line * reply.times)
+        if (reply.response or {}).get("resumes_deferred_tool"):
+            self._continuing = self.wire.history.deferred
+            self._changed.unpark_all()

@@ -43,13 +43,16 @@ class FakeHistory:
             ids = origin, past.get(self._parent or "", {}).get(_SCRIPTED_IN)
             found = [each for id in ids for each in known if each.id == id]
         self.bookmark = found[0] if found else None
+        self.deferred = self.bookmark.deferred if self.bookmark else None
         forks = "--fork-session" in flags
         self.id = flags.get("--session-id") or ("" if forks else origin) or str(uuid.uuid4())
         self._copied = [*past.values()] if forks else []
 
     def mark(self, position: int, total_cost_usd: float, id: str | None = None) -> None:
         if self._marks:
-            self._marks.add(Bookmark(id or self.id, self._cwd, position, total_cost_usd))
+            self._marks.add(
+                Bookmark(id or self.id, self._cwd, position, total_cost_usd, self.deferred)
+            )
 
     def clear(self) -> None:
         self.id, self._parent, self._copied = str(uuid.uuid4()), None, []

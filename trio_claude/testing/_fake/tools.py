@@ -22,6 +22,8 @@ class Stopped(Exception):
     """The host's answer ends the turn. The argument is the result's `terminal_reason`."""
 
 
+DEFERRED = "tool_deferred"
+
 ToolOutput: TypeAlias = str | Callable[[dict[str, Any]], str | None]
 # A prompt's id, or a file's path with what it held before an edit (`None`: it did not exist).
 Checkpoint: TypeAlias = str | tuple[str, bytes | None]
@@ -140,6 +142,8 @@ class Tools:
             if verdict in ("deny", "block"):
                 reason = specific.get("permissionDecisionReason", answer.get("reason", ""))
                 return reason, "hook_stopped" if answer.get("continue") is False else None
+            if verdict == "defer":
+                raise Stopped(DEFERRED)
             about["tool_input"] = specific.get("updatedInput", about["tool_input"])
             allowed = allowed or verdict == "allow"
         if allowed:

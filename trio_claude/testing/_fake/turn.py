@@ -13,7 +13,7 @@ from ..._protocol.values.encoding import to_json
 from .._api import INPUT_TOKENS, OUTPUT_TOKENS, ApiReply, Json
 from .._script import Disconnect, HttpError, Step, refusal_in
 from .faults import RecordedTurn
-from .tools import Stopped, Tools
+from .tools import DEFERRED, Stopped, Tools
 from .wire import Wire
 
 MODEL = "claude-fake"
@@ -42,13 +42,16 @@ class Stage(Protocol):
 
 
 class FakeTurn:
-    def __init__(self, engine: Stage) -> None:
+    """With `deferred`, it has no prompt, and goes on with that call."""
+
+    def __init__(self, engine: Stage, deferred: Json | None = None) -> None:
         self.scope = trio.CancelScope()
         self._engine = engine
         self._wire = engine.wire
         self._prompts: list[Json] = []
         self._replies = 0
         self._streaming: ApiReply | None = None
+        self._call = deferred  # the latest tool call
 
     @property
     def cost_usd(self) -> float:
@@ -56,13 +59,16 @@ class FakeTurn:
         return (self._replies - bool(self._streaming)) * COST_PER_REPLY
 
     async def run(self) -> None:
-        self._take_prompts()
-        self._engine.tools.begin_turn(self._prompts[0].get("uuid"))
+        self._wire.history.deferred = None
+        if not self._call:
+            self._take_prompts()
+            self._engine.tools.begin_turn(self._prompts[0].get("uuid"))
         script = self._engine.replies
         if script and script[0] and isinstance(recorded := script[0][0], RecordedTurn):
             await self._replay(recorded)
             return
-        self._wire.emit("system", subtype="init", model=MODEL)
+        if self._prompts:
+            self._wire.emit("system", subtype="init", model=MODEL)
         if self._prompt == "/clear" and "client_composed" not in self._prompts[-1]:
             self._wire.emit("conversation_reset")
             self._wire.history.clear()
@@ -76,6 +82,10 @@ class FakeTurn:
             reason = "aborted_streaming" if self._streaming else "aborted_tools"
         except Stopped as stop:
             reason = stop.args[0]
+        if reason == DEFERRED:
+            self._wire.history.deferred = self._call
+            self._finish(result="", terminal_reason=reason, deferred_tool_use=self._call)
+            return
         if reason == "hook_stopped":
             self._finish(result="", terminal_reason=reason)
             return
@@ -93,15 +103,19 @@ class FakeTurn:
 
     @property
     def _prompt(self) -> str:
-        content = self._prompts[-1]["message"]["content"]
+        content = self._prompts[-1]["message"]["content"] if self._prompts else ""
         return content if isinstance(content, str) else content[-1].get("text", "")
 
     async def _converse(self) -> Json:
         """Play replies until one calls no tool. Returns the result's own fields."""
         tools = self._engine.tools
-        for answer in await tools.hooks("UserPromptSubmit", prompt=self._prompt):
-            if answer.get("decision") == "block":
-                return {"result": f"Blocked by hook: {answer.get('reason')}", "num_turns": 0}
+        if self._call:
+            await tools.run(self._call)
+            self._wire.emit("system", subtype="init", model=MODEL)
+        else:
+            for answer in await tools.hooks("UserPromptSubmit", prompt=self._prompt):
+                if answer.get("decision") == "block":
+                    return {"result": f"Blocked by hook: {answer.get('reason')}", "num_turns": 0}
         attempts = itertools.count(1)
         while not self._is_over_budget():
             steps = self._engine.next_reply()
@@ -114,6 +128,7 @@ class FakeTurn:
             if self._is_over_budget():
                 break
             for call in calls:
+                self._call = call
                 await tools.run(call)
                 if call["name"] == "StructuredOutput":
                     text = to_json(call["input"]).decode()
