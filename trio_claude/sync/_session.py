@@ -87,7 +87,8 @@ class Session(Controls):
     ) -> SharedTurn:
         """Send a prompt, once earlier ones have ended, and run its turn whether or not it is read.
 
-        It runs until it or the session ends, so it needs no nursery. `timeout` is for starting it.
+        Call it as `start_turn(prompt)`: it needs no nursery, and runs until it or the session
+        ends. `timeout` is for starting it.
         """
         content: Any = nursery if prompt is None else prompt
         started = self._scope.call(self._proxy.start_turn(content, expand=expand), timeout)

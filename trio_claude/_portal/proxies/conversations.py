@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from typing import Self
 
 from ..._options.store import ConversationInfo
 from ..._protocol.messages.conversation import Message
@@ -57,9 +58,7 @@ class ConversationsProxy:
         """Remove the conversation, with its subagents and large outputs."""
         await self._new_face().call(lambda: self._real.delete(id))
 
-    async def copy_to(
-        self, id: str, other: ConversationsProxy | real.Conversations | Location
-    ) -> None:
+    async def copy_to(self, id: str, other: Self | Location) -> None:
         """Copy it there under the same id. Raises `FileExistsError` if that id is taken."""
         target = other._real if isinstance(other, ConversationsProxy) else other
         await self._new_face().call(lambda: self._real.copy_to(id, target))
