@@ -70,6 +70,17 @@ async def test_a_group_that_has_ended_is_refused_and_leaves_no_turn_running(face
         assert (await asyncio.wait_for(session.ask("Next."), 30)).text == "Next."
 
 
+@on_faces("aio")
+async def test_a_block_takes_back_no_cancellation_but_its_own(face):
+    async def work():
+        async with aio.open_session(FakeCLI().options()):
+            task.cancel()
+            await asyncio.Future()
+
+    await asyncio.wait([task := asyncio.create_task(work())])
+    assert (task.cancelled(), task.cancelling()) == (True, 1)
+
+
 def test_a_call_whose_loop_was_closed_harms_no_session():
     with assert_no_leaks():
         fake = FakeCLI([FOREVER])
