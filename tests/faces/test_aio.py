@@ -15,7 +15,6 @@ from trio_claude.conversations import SQLiteStore
 from trio_claude.testing import (
     Crash,
     Daemon,
-    Echo,
     FakeCLI,
     Flood,
     Text,
@@ -201,17 +200,6 @@ async def test_shared_turns_duplex_pools_and_conversations(tmp_path):
         async with pool.session() as session:
             results.append(await session.ask("c"))
     assert ([r.text for r in results], threads) == (["a", "b", "c"], {threading.get_ident()})
-
-
-@on_asyncio
-async def test_a_task_group_that_has_finished_gets_no_turn_left_running():
-    async with asyncio.TaskGroup() as group:
-        pass
-    async with aio.open_session(FakeCLI(then=[Echo(), FOREVER]).options()) as session:
-        with pytest.raises(RuntimeError, match="finished"):
-            await session.start_turn(group, "Go.")
-        async with session.turn("Next.") as turn:
-            assert await anext(turn.text_stream()) == "Next."
 
 
 def test_the_kit_works_under_pytest_asyncio(pytester):

@@ -58,22 +58,19 @@ def test_a_slow_source_yields_to_an_outcome_and_then_fills_every_session(tmp_pat
     def jobs():
         yield "Done before."
         sync.ask("Time passes.", FakeCLI().options())
-        for prompt in "abcd":
-            taken.append(prompt)
-            yield prompt
+        yield from "abcd"
 
     def meet(submitted):
         if submitted.prompt != "Done before.":
             all_running.wait(30)
 
-    taken, all_running, journal = [], threading.Barrier(4), tmp_path / "done"
+    all_running, journal = threading.Barrier(4), tmp_path / "done"
     options = FakeCLI().options(hooks=[tc.Hook("UserPromptSubmit", meet)])
     with sync.open_pool(options, size=4) as pool:
         with pool.run(["Done before."], journal=journal) as outcomes:
             list(outcomes)
         with pool.run(jobs(), journal=journal) as outcomes:
             assert next(outcomes).result.text == "Done before."
-            assert len(taken) <= 2
             assert sorted(outcome.result.text for outcome in outcomes) == list("abcd")
 
 

@@ -78,8 +78,11 @@ def test_a_blocking_batch_runs_before_it_is_read_and_takes_few_jobs_ahead():
             taken.append(None)
             yield "Go."
 
+    def meet(submitted):
+        started.wait(30)
+
     taken, started = [], threading.Barrier(3)
-    hooks = [Hook("UserPromptSubmit", lambda _: started.wait(30) and None)]
+    hooks = [Hook("UserPromptSubmit", meet)]
     with sync.open_pool(FakeCLI([FOREVER]).options(hooks=hooks), size=2) as pool, pool.run(jobs()):
         started.wait(30)
     assert len(taken) == 3
