@@ -7,8 +7,8 @@ import pytest
 
 from tests.faces.driving import Prompts, on_faces, until
 from tests.support import FOREVER
-from trio_claude import aio, sync
-from trio_claude.testing import FakeCLI, Flood, assert_no_leaks
+from trio_claude import RewindError, aio, sync
+from trio_claude.testing import ControlReply, FakeCLI, Flood, assert_no_leaks
 
 
 def hold_the_loop_until(condition):
@@ -79,6 +79,22 @@ async def test_a_block_takes_back_no_cancellation_but_its_own(face):
 
     await asyncio.wait([task := asyncio.create_task(work())])
     assert (task.cancelled(), task.cancelling()) == (True, 1)
+
+
+@on_faces("aio")
+async def test_a_turn_that_is_cancelled_as_it_is_entered_says_that_it_was_not_undone(face):
+    def cancel_once_begun():
+        hold_the_loop_until(lambda: fake.prompts)
+        task.cancel()
+
+    fake = FakeCLI([FOREVER], control={"rewind_files": ControlReply(error="No.")})
+    task = asyncio.current_task()
+    async with aio.open_session(fake.options(enable_file_checkpointing=True)) as session:
+        task.get_loop().call_soon(cancel_once_begun)
+        with pytest.raises(RewindError):
+            async with session.turn("Go.", rewind_on_failure=True):
+                pytest.fail("The block was entered.")
+        task.uncancel()
 
 
 def test_a_call_whose_loop_was_closed_harms_no_session():

@@ -61,7 +61,7 @@ class Block(Generic[T]):
         except BaseException as error:
             self.cancel()
             if not isinstance(error, GeneratorExit):  # a dropped coroutine may not wait
-                await self._join()
+                await self.finish()
             raise
 
     def let_end(self) -> None:
