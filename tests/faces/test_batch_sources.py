@@ -1,6 +1,7 @@
 """What a pool does with each kind of source of jobs."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -86,3 +87,15 @@ def test_ctrl_c_in_a_source_as_its_batch_is_entered_stops_the_jobs():
         with pytest.raises(CtrlC), batch:
             pytest.fail("The block was entered.")
         assert prompts.let_go == 1
+
+
+def test_threads_may_share_the_outcomes_of_a_slow_source():
+    def jobs():
+        for prompt in "abcdefgh":
+            sync.ask("Time passes.", FakeCLI().options())
+            yield prompt
+
+    with sync.open_pool(FakeCLI().options(), size=2) as pool, pool.run(jobs()) as outcomes:
+        with ThreadPoolExecutor() as threads:
+            shares = threads.map(list, [outcomes] * 3)
+    assert sorted(each.result.text for share in shares for each in share) == list("abcdefgh")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -134,6 +135,7 @@ class _LazyBatch(Iterator[Outcome]):
         self._queue = queue
         self._jobs: Iterator[Job | PromptInput] | None = jobs
         self._room = room
+        self._filling = threading.Lock()  # threads may share the outcomes, but not a generator
 
     def start(self, outcomes: AsyncIterator[Outcome], scope: Scope) -> Iterator[Outcome]:
         assert isinstance(outcomes, Bridge)
@@ -151,14 +153,15 @@ class _LazyBatch(Iterator[Outcome]):
     def _fill(self) -> None:
         """The jobs may be slow to come, so this stops early for an outcome that is ready."""
         self._bridge.read_ahead()
-        while self._jobs is not None and self._room:
-            try:
-                self._queue.put(next(self._jobs))
-            except Exception as error:
-                if not isinstance(error, StopIteration):
-                    self._queue.put(error)
-                self._queue.close()
-                self._jobs = None
-            self._room -= 1
-            if self._bridge.ready:
-                return
+        with self._filling:
+            while self._jobs is not None and self._room:
+                try:
+                    self._queue.put(next(self._jobs))
+                except Exception as error:
+                    if not isinstance(error, StopIteration):
+                        self._queue.put(error)
+                    self._queue.close()
+                    self._jobs = None
+                self._room -= 1
+                if self._bridge.ready:
+                    return
