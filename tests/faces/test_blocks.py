@@ -68,6 +68,16 @@ def test_a_blocking_session_ends_when_it_is_dropped(way):
     assert not thread.is_alive()
 
 
+def test_the_thread_ends_with_a_connected_session_that_crashes():
+    session = sync.connect(FakeCLI([Crash(3, "boom")]).options())
+    [thread] = engine_threads()
+    session.send("Go.")
+    thread.join(30)
+    assert not thread.is_alive()
+    with pytest.raises(tc.ProcessError, match="boom"):
+        session.close()
+
+
 def test_a_connected_sessions_block_may_be_left_in_the_librarys_own_thread():
     def stream():
         with session:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
@@ -107,7 +107,5 @@ class Block(Generic[T]):
             self.let_end()
         else:
             self.cancel()
-        if self._stop_watching():
-            with suppress(BaseException):
-                await self._face.pace()  # takes that cancellation, if it has not landed yet
+        self._stop_watching()
         await self.finish()

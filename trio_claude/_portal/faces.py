@@ -46,9 +46,9 @@ class Face(ABC):
     def may_read_on(reader: Any) -> bool:
         """Whether that reader counts as using the turn between two reads."""
 
-    def watch(self, portal_task: PortalTask) -> Callable[[], bool]:
-        """Break into the caller's block if its task fails. Returns what stops that, and tells."""
-        return lambda: False
+    def watch(self, portal_task: PortalTask) -> Callable[[], None]:
+        """Break into the caller's block if its task fails. Returns what stops that."""
+        return lambda: None
 
     def can_wait(self) -> bool:
         """A block may also be left by a finaliser, in any thread and during the exit."""

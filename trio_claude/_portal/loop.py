@@ -50,7 +50,7 @@ class OnLoop(Face):
     def can_wait(self) -> bool:
         return super().can_wait() and asyncio._get_running_loop() is not None
 
-    def watch(self, portal_task: PortalTask) -> Callable[[], bool]:
+    def watch(self, portal_task: PortalTask) -> Callable[[], None]:
         """As a `TaskGroup` does, cancel the block's task, and take that back as it leaves."""
         task, broke_in, inside = asyncio.current_task(), False, True
         assert task is not None
@@ -61,12 +61,13 @@ class OnLoop(Face):
             if inside and portal_task.failure.error:
                 broke_in = task.cancel()
 
-        def leave() -> bool:
+        def leave() -> None:
             nonlocal inside
             inside = False
             if not self.portal.is_lost():  # a forked child shares its parent's selector
                 stop_using_doorbell()
-            return broke_in and task.uncancel() == 0
+            if broke_in:
+                task.uncancel()
 
         portal_task.done.listen(partial(call_soon, task.get_loop(), break_in))
         return leave
