@@ -3,9 +3,11 @@
 import asyncio
 import time
 
+import anyio
 import pytest
 
 from tests.faces.driving import Prompts, on_faces, until
+from tests.faces.test_every_face_features import editing, writes
 from tests.support import FOREVER
 from trio_claude import RewindError, aio, sync
 from trio_claude.testing import ControlReply, FakeCLI, Flood, assert_no_leaks
@@ -82,19 +84,36 @@ async def test_a_block_takes_back_no_cancellation_but_its_own(face):
 
 
 @on_faces("aio")
-async def test_a_turn_that_is_cancelled_as_it_is_entered_says_that_it_was_not_undone(face):
+async def test_a_turn_that_is_cancelled_as_it_is_entered_says_that_it_was_not_undone(
+    face, tmp_path
+):
     def cancel_once_begun():
-        hold_the_loop_until(lambda: fake.prompts)
+        hold_the_loop_until(file.exists)
         task.cancel()
 
-    fake = FakeCLI([FOREVER], control={"rewind_files": ControlReply(error="No.")})
-    task = asyncio.current_task()
-    async with aio.open_session(fake.options(enable_file_checkpointing=True)) as session:
+    file, task = tmp_path / "file", asyncio.current_task()
+    options = editing(writes(file), FOREVER, control={"rewind_files": ControlReply(error="No.")})
+    async with aio.open_session(options) as session:
         task.get_loop().call_soon(cancel_once_begun)
         with pytest.raises(RewindError):
             async with session.turn("Go.", rewind_on_failure=True):
                 pytest.fail("The block was entered.")
         task.uncancel()
+
+
+@on_faces("aio")
+async def test_an_anyio_scope_which_cancels_every_wait_ends_a_call(face):
+    fake = FakeCLI([FOREVER])
+    async with aio.open_session(fake.options()) as session:
+        async with anyio.create_task_group() as group:
+            group.start_soon(session.ask, "Slow.")
+            await until(lambda: fake.prompts)
+            group.cancel_scope.cancel()
+        with anyio.CancelScope() as scope:
+            scope.cancel()
+            await session.ask("Never.")
+        assert scope.cancelled_caught
+        assert (await session.ask("Next.")).text == "Next."
 
 
 def test_a_call_whose_loop_was_closed_harms_no_session():

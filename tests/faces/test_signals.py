@@ -3,14 +3,16 @@
 import gc
 import itertools
 import sys
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from traceback import walk_stack
 
 import pytest
+import trio
 
 from tests.faces.driving import engine_threads
 from tests.support import FOREVER
-from trio_claude import SessionClosedError, sync
+from trio_claude import Hook, SessionClosedError, sync
 from trio_claude.testing import FakeCLI
 
 # An interrupt may drop a coroutine that has been made, and not yet run.
@@ -77,6 +79,31 @@ def test_the_next_turn_works_after_ctrl_c_at_any_line_of_a_call():
         point = 0
         while is_interrupted(point := point + 1, lambda: session.ask("First.")):
             assert session.ask("Next.").text == "Next."
+    assert point > 50
+
+
+def test_ctrl_c_at_any_line_of_a_call_is_raised_only_once_its_work_has_ended():
+    async def slow_to_end(call):
+        states.append("running")
+        with trio.CancelScope(shield=True):
+            await trio.sleep(0.01)
+        states.append("ended")
+
+    def ctrl_c_once_running():
+        while engine_threads() and not states:
+            time.sleep(0.001)
+        raise KeyboardInterrupt
+
+    options = FakeCLI().options(hooks=[Hook("UserPromptSubmit", slow_to_end)])
+    for point in itertools.count(1):
+        states = []
+        with suppress(KeyboardInterrupt), landing_at(point, ctrl_c_once_running) as landed:
+            sync.ask("Go.", options)
+        assert states[-1:] != ["running"], f"after an interrupt at point {point}"
+        for thread in engine_threads():
+            thread.join()
+        if not landed:
+            break
     assert point > 50
 
 
