@@ -45,6 +45,9 @@ class Child(Protocol):
     async def read_file(self, path: str, /) -> bytes | None:
         """A regular file's content as the CLI sees it, or `None`."""
 
+    async def on_copy(self, job: bytes, argument: bytes, /) -> bytes | None:
+        """The answer of one of `copies.JOBS`, run where the CLI does. `None` if out of reach."""
+
     def is_alone(self) -> bool:
         """Whether it is certain that no process that the CLI started is left."""
 

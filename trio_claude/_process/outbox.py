@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import deque
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import trio
@@ -17,6 +18,7 @@ from .child import Child
 class Outbox:
     def __init__(self) -> None:
         self._lines: deque[tuple[bytes, Pending[bool]]] = deque()
+        self._holds: deque[Callable[[], Awaitable[None]]] = deque()
         self._idle_writer = trio.lowlevel.ParkingLot()
         self._writing: trio.CancelScope | None = None
         self.closed = False
@@ -31,6 +33,10 @@ class Outbox:
             self._idle_writer.unpark_all()
         return written
 
+    def hold(self, job: Callable[[], Awaitable[None]], /) -> None:
+        """Await `job` before the next line is written. Closing cancels it."""
+        self._holds.append(job)
+
     def close(self) -> None:
         self.closed = True
         if self._lines and self._writing:
@@ -44,6 +50,8 @@ class Outbox:
                 if not self._lines:
                     await self._idle_writer.park()
                     continue
+                while self._holds:
+                    await self._holds.popleft()()
                 if log.isEnabledFor(logging.DEBUG):
                     trace.sent(child.pid, self._lines[0][0])
                 await child.write(self._lines[0][0])

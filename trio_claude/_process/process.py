@@ -9,9 +9,11 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import trio
 
+from .._callbacks.calling import run_in_thread
 from .._errors import ProcessError, log
 from .._groups import lone_error
 from .._waiting import set_within
@@ -123,6 +125,12 @@ class KeptProcess:
 
     async def read_file(self, path: str) -> bytes | None:
         return await trio.to_thread.run_sync(keeper.read_file, path, abandon_on_cancel=True)
+
+    async def on_copy(self, job: bytes, argument: bytes) -> bytes | None:
+        from .copies import JOBS
+
+        answer: bytes = await run_in_thread(partial(JOBS[job], argument))
+        return answer
 
     def is_alone(self) -> bool:
         below = keeper.children(self._keeper.pid)

@@ -70,6 +70,8 @@ async def _run(
         command=prompter.command,
         set_env=requests.add_env,
         read_file=lambda path: child.read_file(path),
+        on_copy=lambda job, argument: child.on_copy(job, argument),
+        hold_input=actor.outbox.hold,
         is_at_rest=is_at_rest,
         end=partial(ending.stop, End.BROKEN),
         stopping=ending.stopping,

@@ -19,12 +19,12 @@ import trio
 
 from .._errors import CLINotFoundError, ProcessError
 from .._groups import lone_error
-from .._process import keeper
+from .._process import copies, keeper
 from .._process.launch import Launch
 from .._process.process import KeptProcess
 from .._process.reports import Exit, Reports
 from .._process.stderr import StderrLog
-from .._waiting import set_within
+from .._waiting import Pending, set_within
 from . import _relay as relay
 
 # At its prompt, Python runs a line from stdin without waiting for the end. So its arguments hold
@@ -60,6 +60,7 @@ class Link:
         self._complaints = StderrLog()  # the command's own
         self._stdout, self._stderr = _Inbox(), _Inbox()
         self._files: dict[bytes, list[trio.MemorySendChannel[bytes | None]]] = {}
+        self._copy_answers: deque[Pending[bytes]] = deque()  # the relay answers in order
         self._outgoing: deque[tuple[bytes, trio.Event]] = deque()
         self._writer = trio.lowlevel.ParkingLot()
         self._writing = trio.CancelScope()
@@ -91,6 +92,8 @@ class Link:
             self._stderr.put(b"")
             while self._files:
                 self._on_frame(relay.FILE, next(iter(self._files)))
+            while self._copy_answers:
+                self._copy_answers.pop().settle()
         if self._said_done:
             return self._reports.outcome()
         if self._went_silent:
@@ -122,6 +125,15 @@ class Link:
         self._files.setdefault(os.fsencode(path), []).append(sender)
         self._send(relay.frame(relay.FILE, os.fsencode(path)))
         return await answer.receive()
+
+    async def on_copy(self, job: bytes, argument: bytes, /) -> bytes | None:
+        if self._writing.cancel_called:
+            return None
+        self._copy_answers.append(answer := Pending[bytes]())
+        self._send(relay.frame(relay.COPY, job + b"\0" + argument))
+        self._stdout.room.unpark_all()  # the answer may not wait behind unread output
+        await answer.settled.wait()
+        return answer.value
 
     def is_alone(self) -> bool:
         return False
@@ -170,7 +182,7 @@ class Link:
                         self._reports.note(line)
                 else:
                     self._on_frame(kind, body)
-            while self._stdout.is_full:
+            while self._stdout.is_full and not self._copy_answers:
                 await self._stdout.room.park()
         self._over.set()
 
@@ -181,6 +193,8 @@ class Link:
             path, found, content = body.partition(b"\0")
             for answer in self._files.pop(path, ()):
                 answer.send_nowait(content if found else None)
+        elif kind == relay.COPY and self._copy_answers:
+            self._copy_answers.popleft().settle(body)
         elif kind == relay.DONE:
             self._said_done = True
             self._writing.cancel()
@@ -270,15 +284,17 @@ def _job(places: Sequence[str], inherit: bool, launch: Launch) -> bytes:
 @cache
 def _program(silence: float) -> bytes:
     """One line. It exits by itself, so that Python never takes the stream for more lines."""
-    sources = [Path(str(module.__file__)).read_text(encoding="utf-8") for module in (keeper, relay)]
+    modules = keeper, relay, copies
+    sources = [Path(str(module.__file__)).read_text(encoding="utf-8") for module in modules]
     program = f"""
 import os, sys
 try:
     assert sys.version_info >= (3, 8), "The far side needs Python 3.8 or later."
-    keeper, relay = type(os)("keeper"), type(os)("relay")
+    keeper, relay, copies = map(type(os), ("keeper", "relay", "copies"))
     exec({sources[0]!r}, vars(keeper))
     exec({sources[1]!r}, vars(relay))
-    relay.Relay(keeper, {silence!r}).run()
+    exec({sources[2]!r}, vars(copies))
+    relay.Relay(keeper, copies, {silence!r}).run()
     os._exit(0)
 except BaseException:
     sys.excepthook(*sys.exc_info())

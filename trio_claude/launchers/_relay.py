@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 READY = b"\0trio-claude relay\n"
-JOB, DATA, STDERR, REPORT, FILE, HEARTBEAT, DONE = b"JDERFHZ"
+JOB, DATA, STDERR, REPORT, FILE, COPY, HEARTBEAT, DONE = b"JDERFCHZ"
 HEADER = 5
 BEATS = 10  # heartbeats in one limit of silence
 
@@ -41,8 +41,9 @@ def take_frames(buffer: bytearray) -> "list[tuple[int, bytes]]":
 
 
 class Relay:
-    def __init__(self, keeper: "Any", silence: float) -> None:
+    def __init__(self, keeper: "Any", copies: "Any", silence: float) -> None:
         self.keeper = keeper
+        self.copies = copies
         self.silence = silence
         self.inbox = bytearray()
         self.to_host = bytearray(READY)
@@ -86,6 +87,9 @@ class Relay:
             elif kind == FILE:
                 content = self.keeper.read_file(body)
                 self.to_host += frame(FILE, body if content is None else body + b"\0" + content)
+            elif kind == COPY:
+                job, _, argument = body.partition(b"\0")
+                self.to_host += frame(COPY, self.copies.JOBS[job](argument))
         if not data:
             self.stop()
 

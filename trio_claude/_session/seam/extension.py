@@ -24,6 +24,8 @@ class SessionHandle(NamedTuple):
     command: Callable[[str], Awaitable[ResultMessage]]  # a /command that the program does not see
     set_env: Callable[[Mapping[str, str]], None]  # beside the program's own, from the next prompt
     read_file: Callable[[str], Awaitable[bytes | None]]  # where the CLI runs
+    on_copy: Callable[[bytes, bytes], Awaitable[bytes | None]]  # as `Child.on_copy`
+    hold_input: Callable[[Callable[[], Awaitable[None]]], None]  # the CLI's next line waits for it
     is_at_rest: Callable[[], bool]  # open, with no prompt, callback or process of the agent's
     end: Callable[[ClaudeError], None]  # the program's calls then raise that error
     stopping: trio.Event

@@ -74,6 +74,9 @@ class MemoryChild:
     async def read_file(self, path: str) -> bytes | None:
         return None
 
+    async def on_copy(self, job: bytes, argument: bytes) -> bytes | None:
+        return None
+
     def is_alone(self) -> bool:
         return True
 
