@@ -18,6 +18,7 @@ import trio
 import trio.testing
 
 import trio_claude as tc
+from tests.combinations.features import FEATURES
 from trio_claude import aio
 from trio_claude.testing import (
     Echo,
@@ -34,6 +35,7 @@ from .clients import scrub_environment
 from .growth import memory
 from .measure import Row, scaled, table
 from .soak_batches import soak_batches
+from .soak_pairs import soak_pairs
 from .soak_stores import soak_stores
 
 _SLOW: Reply = [Thinking("a b c", delay=0.01), Text("d e f", delay=0.01), Echo()]
@@ -137,11 +139,12 @@ async def _on_asyncio(goal: int, seed: int) -> list[Row]:
     return [Row("Cancellations, on asyncio", tally["cancels"], "", at_least=goal, note=note)]
 
 
-_GROUPS: dict[str, Callable[[float, int], list[Row]]] = {
-    "cancel": _cancelling,
-    "aio": lambda scale, seed: asyncio.run(_on_asyncio(scaled(1000, scale), seed)),
-    "batch": lambda scale, seed: trio.run(soak_batches, scale),
-    "stores": lambda scale, seed: trio.run(soak_stores, scaled(200, scale), seed),
+_GROUPS: dict[str, Callable[[argparse.Namespace], list[Row]]] = {
+    "cancel": lambda args: _cancelling(args.scale, args.seed),
+    "aio": lambda args: asyncio.run(_on_asyncio(scaled(1000, args.scale), args.seed)),
+    "batch": lambda args: trio.run(soak_batches, args.scale),
+    "stores": lambda args: trio.run(soak_stores, scaled(200, args.scale), args.seed),
+    "pairs": lambda args: soak_pairs(args.scale, args.seed, args.pair),
 }
 
 
@@ -153,9 +156,10 @@ def main() -> None:
         "--quick", dest="scale", action="store_const", const=0.004, help="only show that it runs"
     )
     parser.add_argument("--only", nargs="+", choices=_GROUPS, default=_GROUPS)
+    parser.add_argument("--pair", nargs="+", choices=FEATURES, help="combine just these features")
     args = parser.parse_args()
     scrub_environment()
-    rows = [row for group in args.only for row in _GROUPS[group](args.scale, args.seed)]
+    rows = [row for group in args.only for row in _GROUPS[group](args)]
     print(table(rows))
     sys.exit(any(row.missed for row in rows))
 

@@ -49,10 +49,11 @@ SOAK_ROWS = {
     "aio": ["Cancellations, on asyncio"],
     "batch": ["Memory growth", "Jobs repeated"],
     "stores": ["Hosts killed", "Outages", "Races"],
+    "pairs": ["Pairs of features"],
 }
 STREAMING = "decode pipe paced fleet views aio"
 OTHERS = {"growth start": (), "cancel batch": (), "stores launch": ("initdb", "bwrap", "sshd")}
-SOAKS = {"cancel aio batch": (), "stores": ("initdb",)}
+SOAKS = {"cancel aio batch": (), "stores pairs": ("initdb", "bwrap", "sshd")}
 
 
 def cases(programs_by_groups):

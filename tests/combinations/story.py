@@ -1,0 +1,267 @@
+"""The story that every combination plays on the real CLI: a turn, a cancelled turn, and a resume.
+
+It names no feature. Each `Feature` adds its own part to every act, and checks its own effect.
+"""
+
+import random
+import time
+from contextlib import AsyncExitStack, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+
+from tests.support import FOREVER, bash
+from trio_claude.testing import Text
+
+MODEL = "claude-sonnet-4-6"
+REPLY_USD = (100 * 3 + 50 * 15) / 1e6  # what a scripted reply costs at that model's prices
+REOPEN = "reopen"
+
+
+@dataclass(eq=False)
+class Act:
+    """One prompt: what the model and the program do about it, and what came of that.
+
+    A step is a reply of the model's, or a function from the request to one. A move is an async
+    function of the session, or `REOPEN`, which leaves the session and resumes the conversation.
+    """
+
+    name: str
+    fate: str = "answered"  # or "cancelled", in its last move, or "unfinished"
+    conversation: str = "ours"
+    moves: list = field(default_factory=list)
+    # The steps, in order. Only `work` and `stall` may be handed to another agent.
+    before: list = field(default_factory=list)
+    work: list = field(default_factory=list)
+    after: list = field(default_factory=list)
+    stall: list = field(default_factory=list)
+    answer: list = field(default_factory=list)
+    # What happened.
+    requests: list = field(default_factory=list)
+    heard: set = field(default_factory=set)  # the prompts that reached the model
+    turns: list = field(default_factory=list)
+    pids: list = field(default_factory=list)
+
+    @property
+    def prompt(self):
+        return f"Do the {self.name} job."
+
+    @property
+    def says(self):
+        return f"Did the {self.name} job."
+
+    @property
+    def result(self):
+        return self.turns[-1].result
+
+    @property
+    def told(self):
+        """All that the tools told the model."""
+        return "\n".join(told.text for request in self.requests for told in request.tool_results)
+
+    @property
+    def replies(self):
+        """The fewest and the most that count. A cancellation may have cut the last one short."""
+        return len(self.requests) - (self.fate == "cancelled"), len(self.requests)
+
+
+class Feature:
+    """Each method is called on the trial's features in the order of `FEATURES`."""
+
+    kind = None  # no two of one kind go together
+    brings = ()  # the features without which it means nothing
+    called = None  # what a refusal must call it
+    programs = ()  # which must be installed
+    shell = ""  # run as part of every Bash command
+
+    def __init__(self, trial):
+        self.trial = trial
+
+    def options(self, stack):
+        """Its fields of `Options`. What it puts on the `ExitStack` outlasts the leak check."""
+        return {}
+
+    async def enter(self, stack):
+        """Open what the sessions need, on the face."""
+
+    def add_acts(self, acts):
+        """Add to the story."""
+
+    def plan(self, act):
+        """Add its steps and moves."""
+
+    def before_resume(self, session_id):
+        """Take away what it promises that a resume can do without."""
+
+    async def check(self, act):
+        """Check its effect, as soon as an act has ended."""
+
+    async def check_at_end(self):
+        """Check its effect, once every session has ended."""
+
+
+class Trial:
+    def __init__(self, features, seed, folder):
+        self.names = list(features)
+        self.folder = folder  # which is not the agent's
+        self.chosen = {}
+        self.ids = {}  # by conversation
+        self.played = []
+        self.turn_arguments = {}
+        self.features = [feature(self) for feature in features.values()]
+        self._seed = seed
+        self._scripts = {}
+        self._asked_at = None  # when the model got each request of the move to be cancelled
+
+    def choose(self, question, *answers):
+        """The same for one seed and set of features, whatever else has been chosen."""
+        chance = random.Random(f"{self._seed} {sorted(self.names)} {question}")
+        return self.chosen.setdefault(question, chance.choice(answers))
+
+    def prepare(self, model, stack):
+        self.cwd, self.stalled = model.cwd, model.cwd / "stalled"
+        fields = {"model": MODEL, "allowed_tools": ["Bash"], "idle_timeout": 60}
+        for feature in self.features:
+            for name, value in feature.options(stack).items():
+                fields[name] = fields.get(name, []) + value if isinstance(value, list) else value
+        self.options = model.options(**fields)
+
+    # What the model does
+
+    def bash(self, command):
+        return bash("; ".join([*(each.shell for each in self.features if each.shell), command]))
+
+    def script(self, prompt, act, steps):
+        """Whichever agent was last given this prompt takes these steps, and repeats the last."""
+        self._scripts[prompt] = act, steps
+
+    def reply(self, request):
+        prompt = max(self._scripts, key="".join(request._prompts()).rfind)
+        act, steps = self._scripts[prompt]
+        act.requests.append(request)
+        act.heard.add(prompt)
+        if self._asked_at is not None:
+            self._asked_at.append(time.monotonic())
+        step = steps.pop(0) if len(steps) > 1 else steps[0]
+        return step(request) if callable(step) else step
+
+    def _stall_in_mid_reply(self, request):
+        self.stalled.touch()
+        return [Text("Half of an"), FOREVER]
+
+    def _plan(self):
+        acts = [Act("first"), Act("cancelled", "cancelled"), Act("resumed", moves=[REOPEN])]
+        if self.choose("cancel in", "the first session", "a resumed one") == "a resumed one":
+            acts[1].moves.append(REOPEN)
+        if self.choose("cancel", "the turn", "the session") == "the turn":
+            acts.insert(2, Act("next"))
+        for feature in self.features:
+            feature.add_acts(acts)
+        for act in acts:
+            act.moves.append(partial(self._send, act))
+            act.work.append(self.bash(f"echo ran-{act.name}"))
+            act.answer.append(act.says)
+            if act.fate == "cancelled":
+                in_bash = self.choose("stall in", "Bash", "a reply") == "Bash"
+                act.stall.append(
+                    self.bash("touch stalled; sleep 300") if in_bash else self._stall_in_mid_reply
+                )
+            for feature in self.features:
+                feature.plan(act)
+            self.script(act.prompt, act, act.before + act.work + act.after + act.stall + act.answer)
+        return acts
+
+    # What the program does
+
+    def open_session(self, **changes):
+        return self.face.open_session(self.options.replace(**changes))
+
+    async def read(self, act, session, block):
+        """Read the turn that a block yields, to its end."""
+        act.pids.append(session.pid)
+        try:
+            async with block as turn:
+                act.turns.append(turn)
+                await turn.wait()
+        finally:
+            self.ids.setdefault(act.conversation, session.session_id)
+
+    async def _send(self, act, session):
+        await self.read(act, session, session.turn(act.prompt, **self.turn_arguments))
+
+    def _cancelled(self):
+        """At the stall, or in a race: so many milliseconds after a request that comes before."""
+        count, lag = None, 0
+        if self.choose("moment", "the stall", "the stall", "a race") == "a race":
+            count, lag = self.choose("request", 1, 2, 3, 4), self.choose("ms", *range(0, 80, 5))
+
+        def is_time():
+            late = [at for at in self._asked_at or () if time.monotonic() > at + lag / 1000]
+            return self.stalled.exists() or (count and len(late) >= count)
+
+        return self.face.cancelled_once(is_time)
+
+    async def play(self, face):
+        self.face = face
+        sittings = []
+        for act in self._plan():
+            if not sittings or sittings[-1][0] != act.conversation:
+                sittings.append((act.conversation, []))
+                if act.moves[0] is REOPEN:
+                    del act.moves[0]
+            for move in act.moves:
+                if move is REOPEN:
+                    sittings.append((act.conversation, []))
+                else:
+                    sittings[-1][1].append((act, move))
+        async with AsyncExitStack() as stack:
+            for feature in self.features:
+                await feature.enter(stack)
+            for conversation, moves in sittings:
+                await self._sit(self.ids.get(conversation), moves)
+        for feature in self.features:
+            await feature.check_at_end()
+
+    async def _sit(self, resume, moves):
+        """Make these moves in one session."""
+        for feature in self.features if resume else ():
+            feature.before_resume(resume)
+        doomed = [move for act, move in moves if act.fate == "cancelled" and move is act.moves[-1]]
+        whole = doomed and self.chosen["cancel"] == "the session"
+        async with self._cancelled() if whole else nullcontext():
+            async with self.open_session(**{"resume": resume} if resume else {}) as session:
+                for act, move in moves:
+                    if move in doomed:
+                        self._asked_at = []
+                    async with self._cancelled() if move in doomed and not whole else nullcontext():
+                        await move(session)
+                    if move is act.moves[-1]:
+                        await self._check(act)
+        if whole:
+            await self._check(moves[-1][0])
+
+    # What holds with any features
+
+    async def _check(self, act):
+        self.played.append(act)
+        if act.fate == "answered":
+            assert f"ran-{act.name}" in act.told, f"Its command did not run: {act.told}"
+            assert not act.result.interrupted, f"It was interrupted: {act.result}"
+            assert act.says in act.result.text, f"It got the answer {act.result.text!r}."
+        if act.fate == "cancelled":
+            assert act.result and act.result.interrupted, f"It ended with {act.result}."
+        for turn in act.turns:
+            assert turn.result.session_id == self.ids[act.conversation], "Its session id changed."
+        for request in act.requests[:1]:
+            for earlier in self.played:
+                known = earlier.prompt in str(request.body["messages"])
+                ours = earlier.conversation == act.conversation
+                assert known == ours, f"The model {'lost' if ours else 'saw'} {earlier.prompt!r}"
+        for feature in self.features:
+            await feature.check(act)
+
+
+def assert_counts(what, amount, each, *acts):
+    """That `amount` is `each` for every reply that the model gave in these acts."""
+    fewest, most = map(sum, zip(*(act.replies for act in acts), strict=True))
+    counted = round(amount / each, 6)
+    assert fewest <= counted <= most, f"{what} counts {counted:g} replies, and there were {most}."
