@@ -1,6 +1,7 @@
 """Spans, with the real OpenTelemetry SDK and the real CLI."""
 
 import asyncio
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -10,11 +11,15 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
 import trio_claude as tc
-from tests.support import bash, run_python, until
+from tests.support import FOREVER, bash, run_python, until
 from trio_claude import aio
-from trio_claude.testing import FakeCLI, HttpError, ToolCall
+from trio_claude.testing import Emit, FakeCLI, HttpError, StructuredOutput, ToolCall
+
+CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+JOB = ToolCall("Agent", {"description": "job", "prompt": "Inner."})
 
 
 @pytest.fixture
@@ -49,8 +54,7 @@ def test_one_trace_has_the_request_its_turn_its_tools_and_its_subagents(model, p
             with tracer.start_as_current_span("request"):
                 return await session.ask("hunter2")
 
-    job = ToolCall("Agent", {"description": "job", "prompt": "Inner."})
-    model.add([ToolCall("mcp__python__lookup", {"word": "hunter2"}), job], bash("echo in"))
+    model.add([ToolCall("mcp__python__lookup", {"word": "hunter2"}), JOB], bash("echo in"))
     model.add("Inner done.", "hunter2")
     result = trio.run(request, tc) if face == "trio" else asyncio.run(request(aio))
     spans = paths(provider.spans())
@@ -62,7 +66,7 @@ def test_one_trace_has_the_request_its_turn_its_tools_and_its_subagents(model, p
     turn = spans["request > invoke_agent"].attributes
     assert turn["gen_ai.conversation.id"] == result.session_id
     assert turn["gen_ai.response.model"] == model.requests[0].model
-    assert (turn["gen_ai.usage.output_tokens"], turn["gen_ai.usage.cost"]) == (100, result.cost_usd)
+    assert (turn["gen_ai.usage.output_tokens"], turn["gen_ai.usage.cost"]) == (200, result.cost_usd)
     assert "hunter2" not in str([dict(span.attributes) for span in spans.values()])
 
 
@@ -75,13 +79,69 @@ async def test_a_cancelled_session_closes_every_span(model, provider):
     assert set(paths(provider.spans())) == {"invoke_agent", "invoke_agent > execute_tool Bash"}
 
 
-async def test_a_failure_has_its_type_and_content_is_there_if_asked_for(provider, monkeypatch):
-    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+async def test_each_turn_counts_its_own_tokens_and_its_subagents(model, provider):
+    model.add(*[JOB, "Inner done.", "Done."] * 3)
+    options = model.options(tracing=provider)
+    async with tc.open_session(options) as session:
+        for prompt in ("a", "b", "/clear", "c"):
+            await session.ask(prompt, expand=True)
+    await tc.ask("d", options.replace(resume=session.session_id))
+    turns = [span.attributes for span in provider.spans() if span.parent is None]
+    assert [turn["gen_ai.usage.output_tokens"] for turn in turns] == [150, 150, 0, 150, 50]
+    assert [turn["gen_ai.usage.input_tokens"] for turn in turns] == [300, 300, 0, 300, 100]
+
+
+@pytest.mark.parametrize("key", ["modelUsage", "model_usage_since_last_result"])
+async def test_cached_and_thinking_tokens_are_counted_over_all_models(provider, key):
+    names = ("input", "output", "cacheReadInput", "cacheCreationInput", "thinking")
+    usage = {f"{name}Tokens": 10**n for n, name in enumerate(names)}
+    result = {"type": "result", "result": "Done.", "num_turns": 1, key: dict.fromkeys("ab", usage)}
+    await tc.ask("Go.", FakeCLI([[Emit(result), FOREVER]]).options(tracing=provider))
+    counts = {k: n for k, n in provider.spans()[0].attributes.items() if k.endswith("_tokens")}
+    assert counts == {
+        "gen_ai.usage.input_tokens": 2202,
+        "gen_ai.usage.output_tokens": 20,
+        "gen_ai.usage.cache_read.input_tokens": 200,
+        "gen_ai.usage.cache_write.input_tokens": 2000,
+        "gen_ai.usage.cache_creation.input_tokens": 2000,
+        "gen_ai.usage.reasoning.output_tokens": 20000,
+    }
+
+
+async def test_names_and_messages_follow_the_conventions(model, provider, monkeypatch):
+    monkeypatch.setenv(CAPTURE, "SPAN_AND_EVENT")
+    model.add(JOB, "Inner done.", StructuredOutput(7))
+    result = await tc.ask("Go.", model.options(tracing=provider, output_type=int))
+    spans = {span.name: span.attributes for span in provider.spans()}
+    used = {name for attributes in spans.values() for name in attributes}
+    known = {value for value in vars(gen_ai_attributes).values() if isinstance(value, str)}
+    # The first is the conventions' too, but newer than their Python package.
+    assert used - known <= {"gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cost"}
+    assert {each["gen_ai.conversation.id"] for each in spans.values()} == {result.session_id}
+    assert spans["invoke_agent"]["gen_ai.output.type"] == "json"
+    inner = spans["invoke_agent general-purpose"]
+    [task], [answer] = (json.loads(inner[f"gen_ai.{way}.messages"]) for way in ("input", "output"))
+    assert task == {"role": "user", "parts": [{"type": "text", "content": "Inner."}]}
+    assert answer["finish_reason"] == "end_turn"
+    assert "Inner done." in answer["parts"][0]["content"]
+    assert "gen_ai.tool.call.result" in spans["execute_tool Agent"].keys() - inner.keys()
+
+
+@pytest.mark.parametrize(
+    "mode", ["true", "SPAN_ONLY", "span_and_event", "EVENT_ONLY", "NO_CONTENT", "false"]
+)
+async def test_content_is_on_spans_only_in_the_modes_that_say_so(provider, monkeypatch, mode):
+    monkeypatch.setenv(CAPTURE, mode)
+    await tc.ask("kumquat", FakeCLI().options(tracing=provider))
+    found = str(dict(provider.spans()[0].attributes)).count("kumquat")
+    assert found == (0 if mode in ("EVENT_ONLY", "NO_CONTENT", "false") else 2)
+
+
+async def test_a_failure_has_its_type(provider):
     with pytest.raises(tc.TurnFailedError):
         await tc.ask("kumquat", FakeCLI([HttpError(400)]).options(tracing=provider))
     [span] = provider.spans()
     assert (span.attributes["error.type"], span.status.is_ok) == ("TurnFailedError", False)
-    assert "kumquat" in span.attributes["gen_ai.input.messages"]
 
 
 async def test_the_clis_own_spans_join_each_turns_trace(model, provider):

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from .._callbacks.tools import read_only_tools
+from .._options.conflicts import has_history
 from .._options.options import Options
 from .._process.launch import Launch
 from .._protocol.control.frames import ControlRequest
 from .._protocol.decoding.lines import Frame
-from .._protocol.messages.conversation import AssistantMessage, UserMessage
+from .._protocol.messages.conversation import (
+    AssistantMessage,
+    ConversationResetMessage,
+    UserMessage,
+)
 from .._protocol.messages.envelope import Envelope
-from .._protocol.messages.result import ResultMessage
+from .._protocol.messages.result import ModelUsage, ResultMessage
+from .._protocol.messages.stream import Usage
 from .._protocol.messages.system import InitMessage
 from .._protocol.state import Prompt
 from .._session.seam.extension import Extension
@@ -29,6 +37,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_ON_SPANS = ("true", "span_only", "span_and_event")
 
 
 class Tracing(Extension):
@@ -36,9 +45,12 @@ class Tracing(Extension):
         provider = None if options.tracing is True else options.tracing
         self._tracer = trace.get_tracer("trio_claude", tracer_provider=provider)
         self._options = options
-        self._with_content = os.environ.get(_CAPTURE, "").lower() in ("true", "span_only")
+        self._with_content = os.environ.get(_CAPTURE, "").strip().lower() in _ON_SPANS
         self._cli_traces = False
         self._tracker = ToolTracker(read_only_tools(options.python_tools))
+        self._conversation: str | None = None
+        self._all_tokens: Counter[str] | None = None if has_history(options) else Counter()
+        self._tokens: dict[str | None, dict[str, int]] = {}  # by the uuid of their result
         self._turns: dict[Prompt, Span] = {}
         self._tools: dict[str, Span] = {}
         self._subagents: dict[str, Span] = {}  # by the id of their call
@@ -50,8 +62,12 @@ class Tracing(Extension):
     async def before_turn(self, prompt: Prompt) -> None:
         if prompt.quiet:
             return
-        span = self._turns[prompt] = self._agent_span(self._options.agent, None)
-        _set(span, {"request.model": self._options.model})
+        options = self._options
+        asked = {
+            "request.model": options.model,
+            "output.type": None if options.output_type is None else "json",
+        }
+        span = self._turns[prompt] = self._agent_span(options.agent, None, asked)
         if self._with_content and prompt.content:
             sent: Any = prompt.content
             _set(span, {"input.messages": _messages("user", UserMessage(sent).text)})
@@ -63,7 +79,12 @@ class Tracing(Extension):
 
     def on_output(self, data: bytes, frames: list[Frame]) -> None:
         for frame in frames:
+            if isinstance(frame, ResultMessage):
+                self._count(frame)
+            if isinstance(frame, ConversationResetMessage):
+                self._all_tokens = Counter()
             if isinstance(frame, InitMessage):
+                self._conversation = frame.session_id
                 for span in self._turns.values():
                     _set(span, {"request.model": frame.model, "conversation.id": frame.session_id})
             if isinstance(frame, AssistantMessage) and not frame.error:
@@ -83,43 +104,53 @@ class Tracing(Extension):
     def on_turn_end(self, prompt: Prompt) -> None:
         if (span := self._turns.pop(prompt, None)) is None:
             return
-        if not self._turns:
-            self._record(self._tracker.close())
         if prompt.result:
             self._describe(span, prompt.result)
+        if not self._turns:
+            self._record(self._tracker.close())
+            self._tokens.clear()
         if failure := prompt.error_for_result() or prompt.failure():
             _fail(span, type(failure).__name__)
         elif prompt.result is None:
             _fail(span, "session_ended")
         span.end()
 
+    def _count(self, result: ResultMessage) -> None:
+        """`result.usage` leaves out subagents, and older CLIs give only running totals of all."""
+        before, self._all_tokens = self._all_tokens, _tokens(result.model_usage.values())
+        if result.model_usage_since_last_result:
+            self._tokens[result.uuid] = _tokens(result.model_usage_since_last_result.values())
+        elif before is not None and result.model_usage:
+            self._tokens[result.uuid] = {k: n - before[k] for k, n in self._all_tokens.items()}
+
     def _describe(self, span: Span, result: ResultMessage) -> None:
         ending = "interrupted" if result.interrupted else result.stop_reason
-        known = {
+        known: dict[str, Any] = {
             "conversation.id": result.session_id,
-            "usage.input_tokens": result.usage.all_input_tokens,
-            "usage.output_tokens": result.usage.output_tokens,
-            "usage.cache_read.input_tokens": result.usage.cache_read_input_tokens,
-            "usage.cache_creation.input_tokens": result.usage.cache_creation_input_tokens,
+            **(self._tokens.get(result.uuid) or _tokens([result.usage])),
             "usage.cost": result.cost_usd,
             "response.finish_reasons": ending and [ending],
-            "output.messages": _messages("assistant", result.text) if self._with_content else None,
         }
+        if self._with_content:
+            known["output.messages"] = _answer(result.text, ending)
         _set(span, known)
 
     def _owner(self, subagent: str | None) -> Span | None:
         return self._subagents.get(subagent or "") or next(iter(self._turns.values()), None)
 
-    def _agent_span(self, name: str | None, parent: Span | None) -> Span:
-        return self._start("invoke_agent", name, parent, {"agent.name": name})
+    def _agent_span(self, name: str | None, parent: Span | None, more: dict[str, Any]) -> Span:
+        return self._start("invoke_agent", name, parent, {"agent.name": name, **more})
 
     def _start(
         self, operation: str, name: str | None, parent: Span | None, more: dict[str, Any]
     ) -> Span:
         within = trace.set_span_in_context(parent) if parent else None
-        span = self._tracer.start_span(f"{operation} {name or ''}".strip(), within)
-        _set(span, {"operation.name": operation, "provider.name": "anthropic", **more})
-        return span
+        known = {"operation.name": operation, "provider.name": "anthropic", **more}
+        # Given at the start, where a sampler sees them.
+        attributes = _attributes({"conversation.id": self._conversation, **known})
+        return self._tracer.start_span(
+            f"{operation} {name or ''}".strip(), within, attributes=attributes
+        )
 
     def _record(self, items: list[Activity]) -> None:
         for item in items:
@@ -131,26 +162,50 @@ class Tracing(Extension):
     def _start_tool(self, call: ToolStarted) -> None:
         if (owner := self._owner(call.subagent)) is None:  # background work, in nobody's trace
             return
-        about = {"tool.name": call.name, "tool.call.id": call.id}
+        about = {"tool.name": call.name, "tool.call.id": call.id, "tool.type": "function"}
         if self._with_content:
             about["tool.call.arguments"] = json.dumps(call.input)
         span = self._tools[call.id] = self._start("execute_tool", call.name, owner, about)
         if call.name in ("Agent", "Task"):
             kind = str(call.input.get("subagent_type", "general-purpose"))
-            self._subagents[call.id] = self._agent_span(kind, span)
+            task = _messages("user", str(call.input.get("prompt", "")))
+            told = {"input.messages": task} if self._with_content else {}
+            self._subagents[call.id] = self._agent_span(kind, span, told)
 
     def _end_tool(self, call: ToolFinished) -> None:
-        for span in filter(None, (self._subagents.pop(call.id, None), self._tools.pop(call.id))):
+        subagent, tool = self._subagents.pop(call.id, None), self._tools.pop(call.id)
+        if self._with_content:
+            _set(tool, {"tool.call.result": call.output or call.error})
+            _set(subagent, {"output.messages": call.output and _answer(call.output, "end_turn")})
+        for span in filter(None, (subagent, tool)):
             if call.error is not None:
                 _fail(span, "tool_error")
-            if self._with_content:
-                _set(span, {"tool.call.result": call.output or call.error})
             span.end()
 
 
 def _set(span: Span | None, known: dict[str, Any]) -> None:
     if span and span.is_recording():
-        span.set_attributes({f"gen_ai.{k}": v for k, v in known.items() if v is not None})
+        span.set_attributes(_attributes(known))
+
+
+def _attributes(known: dict[str, Any]) -> dict[str, Any]:
+    return {f"gen_ai.{name}": value for name, value in known.items() if value is not None}
+
+
+def _tokens(usages: Iterable[Usage | ModelUsage]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for usage in usages:
+        read, written = usage.cache_read_input_tokens, usage.cache_creation_input_tokens
+        counts = {
+            "usage.input_tokens": usage.input_tokens + read + written,
+            "usage.output_tokens": usage.output_tokens,
+            "usage.reasoning.output_tokens": usage.thinking_tokens,
+            "usage.cache_read.input_tokens": read,
+            "usage.cache_write.input_tokens": written,
+            "usage.cache_creation.input_tokens": written,  # its earlier name, which many still read
+        }
+        total.update(counts)
+    return total
 
 
 def _fail(span: Span, kind: str) -> None:
@@ -158,5 +213,9 @@ def _fail(span: Span, kind: str) -> None:
     span.set_status(trace.StatusCode.ERROR)
 
 
-def _messages(role: str, text: str) -> str:
-    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
+def _messages(role: str, text: str, **more: str) -> str:
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}], **more}])
+
+
+def _answer(text: str, ending: str | None) -> str:
+    return _messages("assistant", text, finish_reason=ending or "error")
