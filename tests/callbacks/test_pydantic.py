@@ -55,6 +55,16 @@ async def test_as_output(model, kind, value):
     assert "In lower case." in json.dumps(model.requests[0].tools["StructuredOutput"])
 
 
+async def test_a_constraint_that_the_cli_does_not_know_is_told_to_the_model_and_checked(model):
+    kind = Annotated[int | float, Field(ge=1, json_schema_extra={"unit": "kg"})]
+    model.add(StructuredOutput(0))
+    result = await tc.ask("Go.", model.options(output_type=kind))
+    [field] = model.requests[0].tools["StructuredOutput"]["input_schema"]["properties"].values()
+    assert json.loads(field["description"]) == {"ge": 1, "unit": "kg"}
+    with pytest.raises(tc.OutputError, match="greater than or equal to 1"):
+        result.output(kind)
+
+
 def test_a_validator_that_objects_is_an_output_error():
     with pytest.raises(tc.OutputError, match="not in lower case"):
         tc.ResultMessage(structured_output=PART | {"name": "Bolt"}).output(Part)

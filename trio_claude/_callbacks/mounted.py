@@ -9,7 +9,10 @@ from typing import Any, Protocol
 
 import trio
 
-from .._protocol.callbacks import mcp
+from .._errors import log
+from .._protocol.callbacks import limits, mcp
+from .._protocol.callbacks.tool_results import uncut
+from .._protocol.values.encoding import to_json
 
 
 class McpServerObject(Protocol):
@@ -55,11 +58,7 @@ class MountedServer:
         self._waiting[message["id"]], answers = trio.open_memory_channel[mcp.Rpc](1)
         try:
             self._tell(message)
-            answer = await answers.receive()
-            if message["method"] == "tools/list":
-                for listed in answer.get("result", {}).get("tools", ()):
-                    listed["_meta"] = mcp.UNCUT | listed.get("_meta", {})
-            return answer
+            return _whole(message, await answers.receive())
         finally:
             self._waiting.pop(message["id"], None)
 
@@ -102,3 +101,25 @@ class MountedServer:
             self._tell(mcp.rpc_error(message, mcp.METHOD_NOT_FOUND, why))
         else:
             self._notify(message)
+
+
+def _whole(request: mcp.Rpc, answer: mcp.Rpc) -> mcp.Rpc:
+    """The server's answer, in a form that the CLI does not cut."""
+    match request["method"], answer:
+        case "tools/list", {"result": {"tools": tools}}:
+            for listed in tools:
+                listed["_meta"] = limits.RESULT_META | listed.get("_meta", {})
+        case "tools/call", {"result": {"content": _} as result}:
+            return mcp.rpc_result(request, uncut(result))
+        case "tools/call", {"error": {"message": why}} if limits.length(why) > limits.ERROR:
+            return mcp.rpc_result(request, mcp.tool_output(why, is_error=True))
+        case "resources/read", {"result": result} if (
+            limits.length(to_json(result).decode()) > limits.RESOURCE
+        ):
+            log.warning(
+                "The resource %s is over %d characters, so the CLI may give the model only its "
+                "start and a file's path. Return it from a tool to pass on all of it.",
+                request.get("params", {}).get("uri"),
+                limits.RESOURCE,
+            )
+    return answer

@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, overload
 import msgspec
 
 from .._errors import OptionsError, ToolError
-from .._protocol.callbacks import mcp
+from .._protocol.callbacks import limits, mcp
 from .._protocol.values.schema import schema_of
 from .._protocol.values.user_types import convert, json_schema, needs_pydantic
 from .calling import call
@@ -96,7 +96,7 @@ class PythonTool:
             kw_only=True,
             forbid_unknown_fields=True,
         )
-        about = details.description or inspect.getdoc(inner) or ""
+        about = _description(function)
         self.listing = mcp.tool_listing(self.name, about, schema_of(self._arguments), details.hints)
 
     async def run(self, arguments: object) -> dict[str, Any]:
@@ -163,6 +163,15 @@ def read_only_tools(functions: Iterable[Callable[..., Any]]) -> list[str]:
     described = (_described(function)[1:] for function in functions)
     prefix = f"mcp__{mcp.PYTHON_SERVER}__"
     return [prefix + name for name, details in described if details.hints.read_only_hint]
+
+
+def has_long_description(function: Callable[..., Any]) -> bool:
+    return limits.length(_description(function)) > limits.DESCRIPTION
+
+
+def _description(function: Callable[..., Any]) -> str:
+    inner, _, details = _described(function)
+    return details.description or inspect.getdoc(inner) or ""
 
 
 def _described(function: Callable[..., Any]) -> tuple[Callable[..., Any], str, _Details]:

@@ -17,10 +17,11 @@ from .._callbacks.options import (
     QuestionCallback,
     takes_requests,
 )
+from .._protocol.callbacks.limits import DESCRIPTION_VARIABLE
 from .._protocol.callbacks.mcp import PYTHON_SERVER
 from .._protocol.callbacks.permissions import PermissionMode
 from .._protocol.decoding.decoder import MAX_LINE_BYTES
-from .._protocol.values.schema import output_schema
+from .._protocol.values.schema import cli_schema
 from . import checks as c
 from . import values as v
 from .agents import AgentDefinition, Effort, agent_config
@@ -90,7 +91,7 @@ class Options:
         None,
         v.output_type,
         handshake="jsonSchema",
-        spell=lambda o: None if o.output_type is None else output_schema(o.output_type),
+        spell=lambda o: None if o.output_type is None else cli_schema(o.output_type),
     )
     max_turns: int | None = option(None, c.count, flag="max-turns")
     max_retries: int | None = option(
@@ -133,7 +134,9 @@ class Options:
     on_question: QuestionCallback | None = option(None, c.function)
     on_plan: PlanCallback | None = option(None, c.function)
     hooks: Sequence[Hook] = option((), c.list_of(c.instance(Hook, "a Hook(event, callback)")))
-    python_tools: Sequence[Callable[..., Any]] = option((), v.python_tools)
+    python_tools: Sequence[Callable[..., Any]] = option(
+        (), v.python_tools, variable=DESCRIPTION_VARIABLE, spell=v.description_limit
+    )
     mcp_servers: Mapping[str, McpServer] = option(NOTHING, c.dict_of(v.server))
     strict_mcp_config: bool = option(False, c.flag, flag="strict-mcp-config")
     on_elicitation: ElicitationCallback | None = option(None, c.function)

@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._callbacks.mounted import is_server_object
-from .._callbacks.tools import ToolServer
+from .._callbacks.tools import ToolServer, has_long_description
 from .._errors import OptionsError
+from .._protocol.callbacks.limits import ANY_DESCRIPTION
 from .._protocol.callbacks.patterns import rule_problem, tool_problem
-from .._protocol.values.schema import output_schema
+from .._protocol.values.schema import PatternError, cli_schema
 from . import checks as c
 from .servers import ExternalServer
 from .settings_keys import refuse_misspelt
@@ -58,9 +59,11 @@ def output_type(name: str, value: Any) -> Any:
     if isinstance(value, str):
         c.refuse(name, "a type, or a JSON schema as a dict", value)
     if isinstance(value, Mapping):
-        return c.dict_of(c.json_value)(name, value)
+        value = c.dict_of(c.json_value)(name, value)
     try:
-        output_schema(value)
+        cli_schema(value)
+    except PatternError as error:
+        raise OptionsError(f"In {name}, {error}") from None
     except (NameError, TypeError) as error:
         raise OptionsError(
             f"{name} has no JSON schema ({error}). "
@@ -73,6 +76,13 @@ def python_tools(name: str, value: Any) -> Any:
     functions = c.list_of(c.function)(name, value)
     ToolServer(functions)
     return functions
+
+
+def description_limit(options: Any) -> str | None:
+    """Lifted only where it may matter, since it is lifted for external servers too."""
+    mounted = any(map(is_server_object, options.mcp_servers.values()))
+    needed = mounted or any(map(has_long_description, options.python_tools))
+    return ANY_DESCRIPTION if needed else None
 
 
 def server(name: str, value: Any) -> Any:

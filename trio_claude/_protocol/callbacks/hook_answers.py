@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from ..values.base import present
+from . import limits
 from .hooks import HookInput, HookReply
 from .permissions import Allow, Ask, Defer, Deny, checked, permission_answer
 from .tool_outputs import replacement
@@ -35,6 +36,7 @@ def hook_answer(given: HookInput, reply: object) -> dict[str, Any]:
     event = given.event
     general: dict[str, Any] = {}
     specific: dict[str, Any] = {}
+    _refuse_if_cut(event, reply)
     match reply:
         case None:
             pass
@@ -71,6 +73,17 @@ def hook_answer(given: HookInput, reply: object) -> dict[str, Any]:
     if specific := _checked(given, present(specific)):
         general["hookSpecificOutput"] = {**specific, "hookEventName": event}
     return present(general)
+
+
+def _refuse_if_cut(event: str, reply: object) -> None:
+    match reply:
+        case HookReply(context=str(text)) | HookReply(extra={"additionalContext": str(text)}):
+            what, limit = "context", limits.HOOK_CONTEXT
+        case Deny(str(text)):
+            what, limit = "denial", limits.HOOK_DENIAL
+        case _:
+            return
+    limits.refuse_over(limit, limits.length(text), f"A {event} hook returned a {what} of")
 
 
 def _checked(given: HookInput, specific: dict[str, Any]) -> dict[str, Any]:

@@ -5,18 +5,16 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-from ..errors import BufferLimitError
 from ..messages.blocks import DocumentBlock, ImageBlock, Source, TextBlock
 from ..values.base import CamelValue, Value
 from ..values.encoding import to_json
+from .limits import RESULT_META
+from .tool_results import refuse_if_cut as refuse_if_cut
+from .tool_results import uncut
 
 Rpc: TypeAlias = dict[str, Any]
 
 PYTHON_SERVER = "python"
-
-# The most text that the CLI can be told to pass on, and the most that it does beside an image.
-_MOST_TEXT, _MOST_TEXT_WITH_IMAGES = 500_000, 40_000
-UNCUT = {"anthropic/maxResultSizeChars": _MOST_TEXT}
 
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
@@ -102,7 +100,7 @@ def tool_listing(name: str, about: str, schema: Mapping[str, Any], hints: ToolHi
         "description": about,
         "inputSchema": schema,
         "annotations": hints,
-        "_meta": {"anthropic/alwaysLoad": True, **UNCUT},  # else the model must search for it
+        "_meta": {"anthropic/alwaysLoad": True, **RESULT_META},  # else the model must search for it
     }
 
 
@@ -111,19 +109,7 @@ def tool_output(value: object, *, is_error: bool = False) -> dict[str, Any]:
     parts: Sequence[object] = value if isinstance(value, list | tuple) else [value]
     if not any(isinstance(part, TextBlock | ImageBlock | DocumentBlock) for part in parts):
         parts = [] if value is None else [value]
-    return {"content": [_content(part) for part in parts], "isError": is_error}
-
-
-def refuse_if_cut(tool: object, output: Mapping[str, Any]) -> None:
-    parts = output.get("content", ())
-    limit = _MOST_TEXT_WITH_IMAGES if any(p["type"] == "image" for p in parts) else _MOST_TEXT
-    texts = (part["text"] for part in parts if part["type"] == "text")
-    length = sum(len(text.encode("utf-16-le", "surrogatepass")) // 2 for text in texts)
-    if length > limit:
-        raise BufferLimitError(
-            f"The tool {tool} returned {length:,} characters, and the CLI would cut what is over "
-            f"{limit:,}. Return less, or write it to a file and return the path."
-        )
+    return uncut({"content": [_content(part) for part in parts], "isError": is_error})
 
 
 def _content(part: object) -> dict[str, Any]:

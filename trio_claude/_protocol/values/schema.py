@@ -1,10 +1,11 @@
 """JSON schemas in the form the API takes for tools and structured output: an object on top."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
+from .regex import for_javascript
 from .user_types import json_schema
 
 # The one property of the object that carries an output which is not itself an object.
@@ -17,6 +18,19 @@ _HOLD_SCHEMAS = (
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
 )
 _NAME_SCHEMAS = ("properties", "patternProperties", *_ROOT_KEYS)
+_KEYWORDS = (
+    *_HOLD_SCHEMAS,
+    *_NAME_SCHEMAS,
+    *("$id", "$ref", "$comment", "title", "description", "default", "examples", "deprecated"),
+    *("type", "enum", "const", "format", "pattern", "required", "dependencies", "multipleOf"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength"),
+    *("minItems", "maxItems", "uniqueItems", "additionalItems", "minProperties", "maxProperties"),
+    *("readOnly", "writeOnly", "contentEncoding", "contentMediaType", "contentSchema"),
+)
+
+
+class PatternError(ValueError):
+    pass
 
 
 def schema_of(type: Any) -> dict[str, Any]:
@@ -34,7 +48,10 @@ def schema_of(type: Any) -> dict[str, Any]:
 
 
 def output_schema(output_type: Any) -> dict[str, Any]:
-    """The schema to give the CLI for a type or a schema. `unwrap_output` undoes its wrapping."""
+    """An object's schema, for a type or a schema. `unwrap_output` undoes its wrapping.
+
+    Journals hold its hash, so further respelling belongs in `cli_schema`.
+    """
     given = isinstance(output_type, Mapping)
     schema: dict[str, Any] = _for_the_cli(dict(output_type) if given else schema_of(output_type))
     if schema.get("type") == "object" and _WRAPPER not in schema.get("properties", ()):
@@ -48,6 +65,47 @@ def output_schema(output_type: Any) -> dict[str, Any]:
         "additionalProperties": False,
         **root,
     }
+
+
+def cli_schema(output_type: Any) -> dict[str, Any]:
+    """`output_schema` in the CLI's dialect. Raises `PatternError`."""
+    from_type = not isinstance(output_type, Mapping)
+
+    def respelt(pattern: str, field: str) -> str:
+        try:
+            return for_javascript(pattern, from_type=from_type)
+        except ValueError as error:
+            raise PatternError(
+                f"{field or 'the value'} has the pattern '{pattern}', and the CLI's regular "
+                f"expressions cannot have {error}. Simplify it, or check it in a validator."
+            ) from None
+
+    schema = output_schema(output_type)
+    for field, part in _parts(schema, schema.get("title", "")):
+        if isinstance(part.get("pattern"), str):
+            part["pattern"] = respelt(part["pattern"], field)
+        if isinstance(named := part.get("patternProperties"), dict):
+            part["patternProperties"] = {respelt(key, field): named[key] for key in named}
+        # Such as pydantic's `ge` on a union. `ResultMessage.output` checks them.
+        if from_type and (others := {k: part.pop(k) for k in list(part) if k not in _KEYWORDS}):
+            _describe(part, msgspec.json.encode(others).decode())
+    return schema
+
+
+def _parts(schema: Any, field: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each schema within one, with the name of the field that it describes."""
+    if isinstance(schema, list):
+        for each in schema:
+            yield from _parts(each, field)
+    elif isinstance(schema, dict):
+        yield field, schema
+        for key, value in schema.items():
+            if key in _HOLD_SCHEMAS:
+                yield from _parts(value, field)
+            elif key in _NAME_SCHEMAS and isinstance(value, dict):
+                for name, each in value.items():
+                    inner = f"{field}.{name}" if key == "properties" and name != _WRAPPER else field
+                    yield from _parts(each, name if key in _ROOT_KEYS else inner.lstrip("."))
 
 
 def _for_the_cli(schema: Any) -> Any:
@@ -70,9 +128,12 @@ def _for_the_cli(schema: Any) -> Any:
             spelt.setdefault("maxItems", len(first))
         closed = rest is False or spelt.get("maxItems") == len(first)
         spelt["items"] = {"anyOf": first if closed else [*first, {} if rest is True else rest]}
-        order = f"The first items are, in order: {msgspec.json.encode(first).decode()}"
-        spelt["description"] = f"{spelt.get('description', '')} {order}".lstrip()
+        _describe(spelt, f"The first items are, in order: {msgspec.json.encode(first).decode()}")
     return spelt
+
+
+def _describe(schema: dict[str, Any], more: str) -> None:
+    schema["description"] = f"{schema.get('description', '')} {more}".lstrip()
 
 
 def wrap_output(value: Any, schema: Mapping[str, Any]) -> Any:
