@@ -74,7 +74,14 @@ class JournalError(ClaudeError):
 
 
 class RewindError(ClaudeError):
-    """A turn with `rewind_on_failure` failed, and its edits could not be undone."""
+    """A turn with `rewind_on_failure` failed, and its edits could not be undone.
+
+    `files` are the paths, as the CLI sees them, that may still hold those edits.
+    """
+
+    def __init__(self, message: str = "", files: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.files = list(files)
 
 
 class ToolError(ClaudeError):

@@ -30,6 +30,10 @@ async def connect(nursery: trio.Nursery, options: Options | None = None) -> Sess
 
 async def connect_with(nursery: trio.Nursery, options: Options, *more: Extension) -> Session:
     """`connect`, with `more` extensions after those of the options."""
+    if options.enable_file_checkpointing:
+        from ._extensions.undo import with_hooks
+
+        options = with_hooks(options)
     session: Session = await nursery.start(run_session, options, [*_extensions(options), *more])
     return session
 
@@ -52,7 +56,7 @@ def _extensions(options: Options) -> Iterator[Extension]:
     if options.enable_file_checkpointing:
         from ._extensions.undo import Undo
 
-        yield Undo(options, connect)
+        yield Undo(options, connect_with)
 
 
 def or_default(options: Options | None) -> Options:

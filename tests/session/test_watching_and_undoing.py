@@ -119,9 +119,7 @@ async def test_a_cancelled_session_in_a_sandbox_is_undone(strict_model):
     assert await end_badly("cancelled", strict_model, launcher=Bubblewrap()) == ["kept"]
 
 
-async def test_an_undo_that_cannot_be_done_is_loud_even_under_cancellation(strict_model):
-    with pytest.raises(tc.RewindError, match="still in place"):
-        await end_badly("cancelled", strict_model, persist_session=False)
+async def test_an_undo_needs_checkpointing():
     with pytest.raises(tc.OptionsError, match="enable_file_checkpointing"):
         async with tc.open_session(FakeCLI().options()) as session:
             await session.ask("Go.", rewind_on_failure=True)
@@ -131,7 +129,7 @@ async def test_an_undo_is_bounded(autojump_clock, tmp_path):
     never = {"rewind_files": ControlReply(delay=1e6)}
     fake = FakeCLI([writes(tmp_path / "a", "x"), HttpError(400)], control=never)
     with pytest.raises(tc.RewindError, match="20 s"):
-        await tc.ask("Go.", fake.options(), rewind_on_failure=True)
+        await tc.ask("Go.", fake.options(allowed_tools=["Write"]), rewind_on_failure=True)
     assert trio.current_time() == 20
 
 

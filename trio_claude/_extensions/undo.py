@@ -1,114 +1,208 @@
-"""`rewind_on_failure`: undoes a turn's edits, even when its CLI is gone."""
+"""`rewind_on_failure`: undoes a turn's edits, even when its CLI is gone.
+
+The CLI's checkpoints leave out subagents, need its transcript, and can fail in silence. So a hook
+holds each call of a file tool while we copy its file. The checkpoints serve only for a file of
+which there is no copy, as when the CLI calls no hooks.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import trio
 
+from .._callbacks.caller import acting_for, caller_of
 from .._callbacks.hooks import Hook
-from .._errors import ClaudeError, ControlError, RewindError
+from .._errors import ClaudeError, ControlError, OptionsError, RewindError
 from .._groups import lone_error
-from .._options.options import Options
-from .._protocol.callbacks.permissions import Defer
-from .._protocol.control.frames import Reply
-from .._protocol.control.requests import AWAIT_CLAIM, CLAIM, Request, rewind_files
+from .._options.options import Options, stand_in
+from .._protocol.control.frames import ControlRequest, Reply
+from .._protocol.control.replies import RewindResult
+from .._protocol.control.requests import CLAIM, Request, rewind_files
 from .._protocol.decoding.lines import Frame
-from .._protocol.messages.blocks import ToolUseBlock
-from .._protocol.messages.conversation import AssistantMessage
 from .._protocol.state import Prompt
-from .._session.seam.extension import Extension
-from .._session.session import Session
+from .._protocol.values.salvage import salvage
+from .._session.seam.extension import Extension, SessionHandle
+from .edits import FILE_TOOLS, Edit, Edits, Stage
 
 LIMIT = 20.0
 
-_CAN_EDIT = ("Edit", "MultiEdit", "NotebookEdit", "Write", "Agent", "Task", "Skill")
+Connect = Callable[[trio.Nursery, Options, Extension], Awaitable[object]]
+Left = dict[str, str]  # the files that are not yet restored, each with the reason
+
+
+async def _no_objection(call: object) -> None:
+    """The work is done as its answer goes out, since the gate's answer needs the same."""
+
+
+_HOOKS = [
+    Hook("PreToolUse", _no_objection, matcher="|".join(FILE_TOOLS)),
+    Hook("PostToolUse", _no_objection, matcher="|".join(FILE_TOOLS)),
+]
+_HOOK_IDS = ("0", "1")  # their positions
+
+
+def with_hooks(options: Options) -> Options:
+    with suppress(OptionsError):  # under --bare
+        return options.replace(hooks=[*_HOOKS, *options.hooks])
+    return options
 
 
 class Undo(Extension):
-    """`connect` opens the session that rewinds, if the turn's own has ended."""
+    """`options` are `with_hooks`. `connect` opens a way to the files after the session."""
 
-    def __init__(
-        self, options: Options, connect: Callable[[trio.Nursery, Options], Awaitable[Session]]
-    ) -> None:
+    def __init__(self, options: Options, connect: Connect) -> None:
         self._options = options
         self._connect = connect
-        self._watching = False
-        self._edit: AssistantMessage | None = None  # without one, there is nothing to undo
+        self._hooked = _HOOKS[0] in options.hooks
+        self._watched: tuple[Prompt, Edits] | None = None
 
-    def on_input(self, sent: Request | Reply) -> None:
-        if isinstance(sent, Request) and sent.subtype == CLAIM:  # the CLI gets its folder late
-            flags = {k: v for k, v in self._options.extra_args.items() if k != AWAIT_CLAIM}
-            cwd, more = sent.fields.get("cwd"), sent.fields.get("additional_directories", ())
-            self._options = self._options.replace(cwd=cwd, add_dirs=more, extra_args=flags)
+    # Taking copies
 
-    async def before_turn(self, prompt: Prompt) -> None:
+    async def before_turn(self, prompt: Prompt) -> OptionsError | None:
         if prompt.rewind_on_failure:
-            self._watching, self._edit = True, None
+            if not (self._hooked or self._options.persist_session):
+                return OptionsError(
+                    "With --bare or CLAUDE_CODE_SIMPLE, rewind_on_failure needs the CLI's "
+                    "checkpoints, and persist_session=False keeps none. Leave one of them out."
+                )
+            self._watched = prompt, Edits(hooked=self._hooked)
+        return None
 
     def on_output(self, data: bytes, frames: list[Frame]) -> None:
-        for frame in frames if self._watching else ():
-            if type(frame) is AssistantMessage and any(
-                type(block) is ToolUseBlock and block.name in _CAN_EDIT for block in frame.content
-            ):
-                self._edit = frame
+        if self._watched:
+            prompt, edits = self._watched
+            cut_short = prompt.interrupt_expected or self.session.stopping.is_set()
+            for frame in frames:
+                edits.hear(frame, cut_short=cut_short)
+
+    def on_callback(self, request: ControlRequest) -> None:
+        if self._hooked and request.request.get("callback_id") in _HOOK_IDS:
+            acting_for.set(caller_of())  # or it would wait for the program's asyncio loop
+
+    def on_input(self, sent: Request | Reply) -> None:
+        if isinstance(sent, Reply):
+            if self._watched and (edit := self._watched[1].answered(sent)):
+                self.session.hold_input(partial(self._copy, edit, self._watched[1]))
+        elif sent.subtype == CLAIM:  # the CLI gets its folder late
+            cwd, more = sent.fields.get("cwd"), sent.fields.get("additional_directories", ())
+            self._options = self._options.replace(cwd=cwd, add_dirs=more)
+
+    async def _copy(self, edit: Edit, edits: Edits) -> None:
+        first = edits.first_of_each_file().get(path := edit.path)
+        if path and not (first and first.stage is Stage.RAN):
+            copy = await self.session.on_copy(b"take", path.encode())
+            edit.copy = copy if edit.path == path else None
+        edit.let_go()
+
+    # Putting them back
 
     async def after_block(self, prompt: Prompt, raised: BaseException | None) -> RewindError | None:
-        if not prompt.rewind_on_failure:
+        if not (self._watched and self._watched[0] is prompt):
             return None
-        answered = prompt.result and not (prompt.result.interrupted or prompt.failure())
-        why = f"it took more than {LIMIT:g} s"
+        edits, self._watched = self._watched[1], None
+        if raised is None and prompt.result and not (prompt.result.interrupted or prompt.failure()):
+            return None
+        left = dict.fromkeys(edits.first_of_each_file(), f"undoing took more than {LIMIT:g} s")
         with trio.move_on_after(LIMIT):
-            try:
-                if raised is not None or not answered:
-                    await self._rewind(rewind_files(prompt.id, False))
-                return None
-            except ClaudeError as error:
-                why = str(error)
-            finally:
-                self._watching = False
+            await self._undo(prompt, edits, left)
+        if not left:
+            return None
+        reasons = "".join(f"\n  {path}: {why}" for path, why in left.items())
         failure = RewindError(
-            f"The turn failed, and its edits are still in place: {why}\nResume the session "
-            f"{self._edit and self._edit.session_id} and call rewind_files({prompt.id!r})."
+            f"The turn failed, and its edits to these files are still in place:{reasons}\n"
+            "Restore them yourself, as from version control.",
+            list(left),
         )
         failure.__cause__ = raised
         return failure
 
-    async def _rewind(self, request: Request) -> None:
-        if not self.session.stopping.is_set():
-            try:
-                return _check(await self.session.request(request)) if self._edit else None
-            except ClaudeError:
-                if not self.session.stopping.is_set():
-                    raise
-        await self.session.finished.wait()
-        if self._edit:
-            options = _only_to_rewind(self._options, self._edit.session_id)
-            with lone_error():
-                async with trio.open_nursery() as nursery:
-                    _check(await (await self._connect(nursery, options)).control(*request))
-                    nursery.cancel_scope.cancel()
+    async def _undo(self, prompt: Prompt, edits: Edits, left: Left) -> None:
+        files = edits.first_of_each_file()
+        uncopied = [path for path, edit in files.items() if edit.copy is None]
+        left |= {path: "no copy of it was taken" for path in uncopied if files[path].in_subagent}
+        if tracked := [path for path in uncopied if not files[path].in_subagent]:
+            # A deferred call would go on as the conversation is resumed.
+            resume = None if prompt.result and prompt.result.deferred else edits.session_id
+            await self._try(partial(_rewind, prompt.id, tracked, left), tracked, left, resume)
+        if copies := {path: edit.copy for path, edit in files.items() if edit.copy is not None}:
+            put_back = partial(_put_back, copies, left)
+            if self._options.launcher:
+                await self._try(put_back, [*copies], left, None)
+            else:  # the files are here, with or without a CLI
+                await put_back(self.session)
+
+    async def _try(
+        self,
+        job: Callable[[SessionHandle], Awaitable[None]],
+        paths: list[str],
+        left: Left,
+        resume: str | None,
+    ) -> None:
+        """Do `job` through the turn's session, or through another if that has ended."""
+        try:
+            if not self.session.stopping.is_set():
+                try:
+                    return await job(self.session)
+                except ClaudeError:
+                    if not self.session.stopping.is_set():
+                        raise
+            await self.session.finished.wait()
+            async with self._another_session(resume) as session:
+                await job(session)
+        except ClaudeError as error:
+            left |= {path: str(error) for path in paths if path in left}
+
+    @asynccontextmanager
+    async def _another_session(self, resume: str | None) -> AsyncIterator[SessionHandle]:
+        with lone_error():
+            async with trio.open_nursery() as nursery:
+                await self._connect(nursery, _idle(self._options, resume), way_in := Extension())
+                yield way_in.session
+                nursery.cancel_scope.cancel()
 
 
-def _check(reply: Mapping[str, Any]) -> None:
-    if reply.get("canRewind") is False:
-        raise ControlError(f"The CLI cannot rewind: {reply.get('error')}")
+async def _put_back(copies: dict[str, bytes], left: Left, session: SessionHandle) -> None:
+    for path, copy in reversed(copies.items()):  # of two names for one file, the first wins
+        problem = await session.on_copy(b"put_back", copy)
+        if problem is None:
+            await session.stopping.wait()
+            raise ControlError("The launcher's link was lost.")
+        if problem:
+            left[path] = problem.decode(errors="replace")
+        else:
+            left.pop(path, None)
 
 
-def _only_to_rewind(options: Options, session_id: str | None) -> Options:
-    """The same place and the same history, and nothing that acts."""
-    return options.replace(
-        resume=session_id,
-        continue_conversation=False,
-        fork_session=False,
-        resume_session_at=None,
-        session_id=None,
-        record_to=None,
-        stderr=None,
-        mcp_servers={},
+async def _rewind(prompt_id: str, paths: list[str], left: Left, session: SessionHandle) -> None:
+    """The CLI reports success if any one file was restored, so a dry run must show the rest."""
+    done = await session.request(rewind_files(prompt_id, False))
+    if done.get("canRewind") is False:
+        raise ControlError(f"The CLI cannot rewind: {done.get('error')}")
+    rest = salvage(await session.request(rewind_files(prompt_id, True)), RewindResult)
+    if done.get("skippedLinks") or rest.insertions or rest.deletions:
+        left |= dict.fromkeys(paths, "the CLI skipped this file, or another in this list")
+    else:
+        for path in paths:
+            left.pop(path, None)
+
+
+def _idle(options: Options, resume: str | None) -> Options:
+    """The same place, and nothing that acts, spends or records."""
+    return Options(
+        launcher=options.launcher,
+        cli_path=options.cli_path,
+        cwd=options.cwd,
+        add_dirs=options.add_dirs,
+        env={**options.env, "CLAUDE_CODE_SIMPLE": "1"},
+        inherit_env=options.inherit_env,
+        setting_sources=[],
         strict_mcp_config=True,
-        control_timeout=LIMIT,
-        # A deferred call would otherwise run as the session resumes.
-        hooks=[Hook("PreToolUse", lambda call: Defer())] if options.hooks else (),
+        tools=[],
+        resume=resume,
+        persist_session=resume is not None,
+        enable_file_checkpointing=resume is not None,
+        _spawn=stand_in(options),
     )
