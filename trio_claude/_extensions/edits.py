@@ -21,7 +21,7 @@ from .._protocol.messages.system import PermissionDeniedMessage
 FILE_TOOLS = ("Edit", "MultiEdit", "NotebookEdit", "Write")
 
 
-class Stage(enum.Enum):
+class Progress(enum.Enum):
     ANNOUNCED = enum.auto()  # by the model. With no hooks, it may run at any moment.
     WAITING = enum.auto()  # for a hook or the gate
     REFUSED = enum.auto()
@@ -36,7 +36,7 @@ class Edit:
     path: str = ""
     cwd: str = ""
     in_subagent: bool = False
-    stage: Stage = Stage.ANNOUNCED
+    progress: Progress = Progress.ANNOUNCED
     copy: bytes | None = None
     questions: set[str] = field(default_factory=set)  # the CLI's requests that are unanswered
 
@@ -49,8 +49,8 @@ class Edit:
                 self.path, self.copy = path, None
 
     def let_go(self) -> None:
-        if self.stage is Stage.WAITING and not self.questions:
-            self.stage = Stage.LET_GO
+        if self.progress is Progress.WAITING and not self.questions:
+            self.progress = Progress.LET_GO
 
 
 class Edits:
@@ -58,7 +58,9 @@ class Edits:
 
     def __init__(self, *, hooked: bool) -> None:
         self.session_id: str | None = None
-        self._may_have_run = {Stage.LET_GO, Stage.RAN, *([] if hooked else [Stage.ANNOUNCED])}
+        self._may_have_run = {Progress.LET_GO, Progress.RAN}
+        if not hooked:
+            self._may_have_run.add(Progress.ANNOUNCED)
         self._calls: dict[str, Edit] = {}  # in the order in which they run
         self._asked: dict[str, str] = {}  # a call's id, by that of a request about it
 
@@ -66,7 +68,7 @@ class Edits:
         """Of those that ran or may have. A file that none changed is not ours to put back."""
         found: dict[str, Edit] = {}
         for edit in self._calls.values():
-            if edit.stage in self._may_have_run and edit.path:
+            if edit.progress in self._may_have_run and edit.path:
                 found.setdefault(edit.path, edit)
         return found
 
@@ -83,17 +85,18 @@ class Edits:
             case UserMessage(content=blocks):
                 for block in blocks:
                     if type(block) is ToolResultBlock and not (block.is_error and cut_short):
-                        self._end(block.tool_use_id, Stage.REFUSED if block.is_error else Stage.RAN)
+                        end = Progress.REFUSED if block.is_error else Progress.RAN
+                        self._end(block.tool_use_id, end)
             case PermissionDeniedMessage(tool_use_id=str(id)):
-                self._end(id, Stage.REFUSED)
+                self._end(id, Progress.REFUSED)
             case ControlRequest(request_id, request):
                 about = request.get("input") if "callback_id" in request else request
                 if isinstance(about, dict) and about.get("tool_name") in FILE_TOOLS:
                     self._on_question(request_id, about)
 
-    def _end(self, id: str, stage: Stage) -> None:
-        if (edit := self._calls.get(id)) and edit.stage is not Stage.RAN:
-            edit.stage = stage
+    def _end(self, id: str, progress: Progress) -> None:
+        if (edit := self._calls.get(id)) and edit.progress is not Progress.RAN:
+            edit.progress = progress
 
     def _on_question(self, request_id: str, about: Mapping[str, Any]) -> None:
         event = about.get("hook_event_name", "PermissionRequest")
@@ -103,18 +106,20 @@ class Edits:
             return
         edit = self._calls.setdefault(id, Edit())
         edit.cwd, edit.in_subagent = about.get("cwd", edit.cwd), bool(about.get("agent_id"))
-        if event != "PreToolUse" or edit.stage is Stage.ANNOUNCED:  # each gets the model's input
+        # Each PreToolUse hook gets the model's input, whatever another has answered.
+        if event != "PreToolUse" or edit.progress is Progress.ANNOUNCED:
             edit.aim(tool_input)
         if event == "PostToolUse":
-            edit.stage = Stage.RAN
-        elif edit.stage is not Stage.REFUSED:
-            edit.stage, self._asked[request_id] = Stage.WAITING, id
+            edit.progress = Progress.RAN
+        elif edit.progress is not Progress.REFUSED:
+            edit.progress, self._asked[request_id] = Progress.WAITING, id
             edit.questions.add(request_id)
 
     def _last_let_go(self, tool_input: Mapping[str, Any]) -> str | None:
         """A `PermissionRequest` hook is not told which call it is about."""
         for id, edit in reversed(self._calls.items()):
-            if edit.stage in (Stage.LET_GO, Stage.WAITING) and edit.path in tool_input.values():
+            is_open = edit.progress in (Progress.LET_GO, Progress.WAITING)
+            if is_open and edit.path in tool_input.values():
                 return id
         return None
 
@@ -128,8 +133,8 @@ class Edits:
         answer = answer.get("hookSpecificOutput", answer)
         answer = answer["decision"] if isinstance(answer.get("decision"), dict) else answer
         if answer.get("permissionDecision", answer.get("behavior")) in ("deny", "defer"):
-            self._end(id, Stage.REFUSED)
-        if edit.stage is not Stage.WAITING:
+            self._end(id, Progress.REFUSED)
+        if edit.progress is not Progress.WAITING:
             return None
         edit.aim(answer.get("updatedInput") or {})
         return edit

@@ -25,7 +25,7 @@ from .._protocol.decoding.lines import Frame
 from .._protocol.state import Prompt
 from .._protocol.values.salvage import salvage
 from .._session.seam.extension import Extension, SessionHandle
-from .edits import FILE_TOOLS, Edit, Edits, Stage
+from .edits import FILE_TOOLS, Edit, Edits, Progress
 
 LIMIT = 20.0
 
@@ -92,7 +92,7 @@ class Undo(Extension):
 
     async def _copy(self, edit: Edit, edits: Edits) -> None:
         first = edits.first_of_each_file().get(path := edit.path)
-        if path and not (first and first.stage is Stage.RAN):
+        if path and not (first and first.progress is Progress.RAN):
             copy = await self.session.on_copy(b"take", path.encode())
             edit.copy = copy if edit.path == path else None
         edit.let_go()
