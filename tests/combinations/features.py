@@ -218,11 +218,11 @@ class Deferral(Feature):
     def plan(self, act):
         choose = self.trial.choose
         is_last = not (act.before or act.after)  # any other deferral goes ahead of this one
-        hangs = act.fate == "cancelled" and is_last and choose("hang in the call", False, True)
+        stalls = act.early and is_last and choose("the call stalls", False, True)
         steps = act.before if choose("defer", "first", "last") == "first" else act.after
-        steps.insert(0, self.call(f"deploy-{act.name}", hangs))
+        steps.insert(0, self.call(f"deploy-{act.name}", str(self.trial.marker(act)) * stalls))
         if "subagents" in self.trial.names:  # whose calls cannot wait
-            act.work.append(self.call("deploy-unapproved", False))
+            act.work.append(self.call("deploy-unapproved", ""))
         if act.conversation != "ours":  # a borrower who leaves the call waiting
             act.fate = "unfinished"
             return
@@ -257,9 +257,9 @@ class Deferral(Feature):
 class DeferredBash(Deferral):
     tool = "Bash"
 
-    def call(self, what, hangs):
-        hang = "; touch stalled; sleep 300" * hangs
-        return self.trial.bash(f"echo {what} >> {self.log}; echo {self.tool} {what}{hang}")
+    def call(self, what, marker):
+        stall = marker and f"; touch {marker}; sleep 300"
+        return self.trial.bash(f"echo {what} >> {self.log}; echo {self.tool} {what}{stall}")
 
 
 class DeferredPython(Deferral):
@@ -268,14 +268,14 @@ class DeferredPython(Deferral):
     def options(self, stack):
         return {**super().options(stack), "python_tools": [self.deploy]}
 
-    def call(self, what, hangs):
-        return ToolCall(self.tool, {"what": what, "hangs": hangs})
+    def call(self, what, marker):
+        return ToolCall(self.tool, {"what": what, "marker": marker})
 
-    async def deploy(self, what: str, hangs: bool) -> str:
+    async def deploy(self, what: str, marker: str) -> str:
         """Deploy it."""
         self.log.write_text(f"{self.log.read_text()}{what}\n")
-        if hangs:
-            self.trial.stalled.touch()
+        if marker:
+            (self.trial.cwd / marker).touch()
             await sleep(math.inf)
         return f"{self.tool} {what}"
 
@@ -291,7 +291,11 @@ class Subagents(Feature):
 
     def plan(self, act):
         prompt, steps = f"Help with the {act.name} job.", act.work
-        if act.stall and not act.after and self.trial.choose("the subagent stalls", True, False):
+        if (
+            act.stall
+            and not act.after
+            and self.trial.choose(f"{act.name} helper stalls", True, False)
+        ):
             steps, act.stall = steps + act.stall, []
         self.trial.script(prompt, act, [*steps, f"Helped with the {act.name} job."])
         job = {"description": "Help", "prompt": prompt, "subagent_type": "helper"}

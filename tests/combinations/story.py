@@ -1,8 +1,9 @@
-"""The story that every combination plays on the real CLI: a turn, a cancelled turn, and a resume.
+"""What every combination plays on the real CLI: turns, two cancellations, and a resume.
 
 It names no feature. Each `Feature` adds its own part to every act, and checks its own effect.
 """
 
+import math
 import random
 import time
 from contextlib import AsyncExitStack, nullcontext
@@ -27,6 +28,8 @@ class Act:
 
     name: str
     fate: str = "answered"  # or "cancelled", in its last move, or "unfinished"
+    early: bool = False  # whether the cancellation may come before the stall
+    ends_session: bool = False  # whether it is the whole session's
     conversation: str = "ours"
     moves: list = field(default_factory=list)
     # The steps, in order. Only `work` and `stall` may be handed to another agent.
@@ -38,6 +41,7 @@ class Act:
     # What happened.
     requests: list = field(default_factory=list)
     heard: set = field(default_factory=set)  # the prompts that reached the model
+    asked_at: list | None = None  # the times of the requests in its last move
     turns: list = field(default_factory=list)
     pids: list = field(default_factory=list)
 
@@ -110,7 +114,6 @@ class Trial:
         self.features = [feature(self) for feature in features.values()]
         self._seed = seed
         self._scripts = {}
-        self._asked_at = None  # when the model got each request of the move to be cancelled
 
     def choose(self, question, *answers):
         """The same for one seed and set of features, whatever else has been chosen."""
@@ -118,7 +121,7 @@ class Trial:
         return self.chosen.setdefault(question, chance.choice(answers))
 
     def prepare(self, model, stack):
-        self.cwd, self.stalled = model.cwd, model.cwd / "stalled"
+        self.cwd = model.cwd
         fields = {"model": MODEL, "allowed_tools": ["Bash"], "idle_timeout": 60}
         for feature in self.features:
             for name, value in feature.options(stack).items():
@@ -139,21 +142,40 @@ class Trial:
         act, steps = self._scripts[prompt]
         act.requests.append(request)
         act.heard.add(prompt)
-        if self._asked_at is not None:
-            self._asked_at.append(time.monotonic())
+        if act.asked_at is not None:
+            act.asked_at.append(time.monotonic())
         step = steps.pop(0) if len(steps) > 1 else steps[0]
         return step(request) if callable(step) else step
 
-    def _stall_in_mid_reply(self, request):
-        self.stalled.touch()
-        return [Text("Half of an"), FOREVER]
+    def marker(self, act):
+        """The file that a step makes as it stalls, which is the sign to cancel."""
+        return self.cwd / f"{act.name}.stalled"
+
+    def _stall(self, act):
+        def in_mid_reply(request):
+            self.marker(act).touch()
+            return [Text("Half of an"), FOREVER]
+
+        if self.choose(f"{act.name} turn stalls in", "Bash", "a reply") == "Bash":
+            return self.bash(f"touch {self.marker(act)}; sleep 300")
+        return in_mid_reply
+
+    def _acts(self):
+        """One cancellation waits until all the work is done, and the other may come early."""
+        early = self.choose("early", "interrupted", "killed")
+        interrupted = [Act("interrupted", "cancelled", early == "interrupted"), Act("next")]
+        killed = [Act("killed", "cancelled", early == "killed", ends_session=True)]
+        if self.choose("cancel first", "a turn", "a session") == "a turn":
+            middle = interrupted + killed
+        else:
+            middle = killed + interrupted
+            interrupted[0].moves.append(REOPEN)
+        if self.choose("resume before that", False, True):
+            middle[0].moves.append(REOPEN)
+        return [Act("first"), *middle, Act("resumed", moves=[REOPEN])]
 
     def _plan(self):
-        acts = [Act("first"), Act("cancelled", "cancelled"), Act("resumed", moves=[REOPEN])]
-        if self.choose("cancel in", "the first session", "a resumed one") == "a resumed one":
-            acts[1].moves.append(REOPEN)
-        if self.choose("cancel", "the turn", "the session") == "the turn":
-            acts.insert(2, Act("next"))
+        acts = self._acts()
         for feature in self.features:
             feature.add_acts(acts)
         for act in acts:
@@ -161,10 +183,7 @@ class Trial:
             act.work.append(self.bash(f"echo ran-{act.name}"))
             act.answer.append(act.says)
             if act.fate == "cancelled":
-                in_bash = self.choose("stall in", "Bash", "a reply") == "Bash"
-                act.stall.append(
-                    self.bash("touch stalled; sleep 300") if in_bash else self._stall_in_mid_reply
-                )
+                act.stall.append(self._stall(act))
             for feature in self.features:
                 feature.plan(act)
             self.script(act.prompt, act, act.before + act.work + act.after + act.stall + act.answer)
@@ -188,35 +207,23 @@ class Trial:
     async def _send(self, act, session):
         await self.read(act, session, session.turn(act.prompt, **self.turn_arguments))
 
-    def _cancelled(self):
-        """At the stall, or in a race: so many milliseconds after a request that comes before."""
-        count, lag = None, 0
-        if self.choose("moment", "the stall", "the stall", "a race") == "a race":
-            count, lag = self.choose("request", 1, 2, 3, 4), self.choose("ms", *range(0, 80, 5))
+    def _cancelling(self, act):
+        """At its stall, or if early, so many milliseconds after a request of its last move."""
+        count = self.choose("after request", 1, 2, 3, 4) if act.early else math.inf
+        lag = self.choose("ms", *range(0, 80, 5)) / 1000
 
         def is_time():
-            late = [at for at in self._asked_at or () if time.monotonic() > at + lag / 1000]
-            return self.stalled.exists() or (count and len(late) >= count)
+            past = [at for at in act.asked_at or () if at + lag < time.monotonic()]
+            return len(past) >= count or self.marker(act).exists()
 
         return self.face.cancelled_once(is_time)
 
     async def play(self, face):
         self.face = face
-        sittings = []
-        for act in self._plan():
-            if not sittings or sittings[-1][0] != act.conversation:
-                sittings.append((act.conversation, []))
-                if act.moves[0] is REOPEN:
-                    del act.moves[0]
-            for move in act.moves:
-                if move is REOPEN:
-                    sittings.append((act.conversation, []))
-                else:
-                    sittings[-1][1].append((act, move))
         async with AsyncExitStack() as stack:
             for feature in self.features:
                 await feature.enter(stack)
-            for conversation, moves in sittings:
+            for conversation, moves in sittings(self._plan()):
                 await self._sit(self.ids.get(conversation), moves)
         for feature in self.features:
             await feature.check_at_end()
@@ -225,19 +232,20 @@ class Trial:
         """Make these moves in one session."""
         for feature in self.features if resume else ():
             feature.before_resume(resume)
-        doomed = [move for act, move in moves if act.fate == "cancelled" and move is act.moves[-1]]
-        whole = doomed and self.chosen["cancel"] == "the session"
-        async with self._cancelled() if whole else nullcontext():
+        killed = next((a for a, move in moves if a.ends_session and move is a.moves[-1]), None)
+        async with self._cancelling(killed) if killed else nullcontext():
             async with self.open_session(**{"resume": resume} if resume else {}) as session:
                 for act, move in moves:
-                    if move in doomed:
-                        self._asked_at = []
-                    async with self._cancelled() if move in doomed and not whole else nullcontext():
-                        await move(session)
-                    if move is act.moves[-1]:
-                        await self._check(act)
-        if whole:
-            await self._check(moves[-1][0])
+                    await (self._finish(act, session) if move is act.moves[-1] else move(session))
+        if killed:
+            await self._check(killed)
+
+    async def _finish(self, act, session):
+        act.asked_at = []
+        interrupted = act.fate == "cancelled" and not act.ends_session
+        async with self._cancelling(act) if interrupted else nullcontext():
+            await act.moves[-1](session)
+        await self._check(act)
 
     # What holds with any features
 
@@ -258,6 +266,21 @@ class Trial:
                 assert known == ours, f"The model {'lost' if ours else 'saw'} {earlier.prompt!r}"
         for feature in self.features:
             await feature.check(act)
+
+
+def sittings(acts):
+    """For each session, its conversation and its moves. One with no moves is opened and left."""
+    found = []
+    for act in acts:
+        moves = act.moves
+        if not found or found[-1][0] != act.conversation:
+            moves = moves if moves[0] is REOPEN else [REOPEN, *moves]
+        for move in moves:
+            if move is REOPEN:
+                found.append((act.conversation, []))
+            else:
+                found[-1][1].append((act, move))
+    return found
 
 
 def assert_counts(what, amount, each, *acts):
