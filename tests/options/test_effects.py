@@ -130,7 +130,7 @@ async def test_settings_that_the_cli_would_drop_are_refused(model, tmp_path):
     assert not model.requests
 
 
-async def test_a_fault_in_another_settings_file_refuses_nothing(model):
+async def test_a_fault_in_a_file_that_guards_nothing_refuses_nothing(model):
     write(model.cwd / ".claude" / "settings.json", '{"cleanupPeriodDays": "never"}')
     assert "sonnet" in (await init_of(model, settings={"model": "sonnet"})).model
 

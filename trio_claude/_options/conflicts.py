@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ from .._callbacks.options import takes_requests
 from .._errors import OptionsError
 from .._protocol.callbacks.mcp import PYTHON_SERVER
 from .launching import is_far
+
+FOR_A_PERSON = {"on_question": "AskUserQuestion", "on_plan": "ExitPlanMode"}  # and their tools
 
 
 def has_history(options: Any) -> bool:
@@ -19,6 +22,22 @@ def refuse_conflicts(options: Any) -> None:
     for conflicts, problem in _CONFLICTS:
         if conflicts(options):
             raise OptionsError(problem)
+    for callback, tool in FOR_A_PERSON.items():
+        if getattr(options, callback) and (cure := _how_to_offer(options, tool)):
+            raise OptionsError(
+                f"{callback} would never be called without the tool {tool}. {cure}, or leave "
+                f"{callback} out."
+            )
+
+
+def _how_to_offer(options: Any, tool: str) -> str | None:
+    named = re.split("[ ,]", ",".join(options.tools or ()))
+    if options.tools is not None and tool not in named and "default" not in named:
+        return "Add it to tools"
+    for rule in options.disallowed_tools:
+        if re.fullmatch(".*".join(map(re.escape, rule.split("*"))), tool):
+            return f"Take {rule!r} out of disallowed_tools"
+    return None
 
 
 _CONFLICTS: list[tuple[Callable[[Any], object], str]] = [

@@ -8,6 +8,7 @@ import sys
 
 import trio
 
+from .._callbacks.people import put_plan, put_questions
 from .._options.options import Options
 from .._protocol.callbacks.people import Plan, Question
 from .._protocol.callbacks.permissions import Allow, Deny, PermissionRequest
@@ -18,10 +19,8 @@ def with_person(options: Options) -> Options:
     """Unchanged if nobody is there to answer, so that a piped command never waits."""
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return options
-    person = _Person()
-    return options.replace(
-        can_use_tool=person.permit, on_question=person.answer, on_plan=person.review
-    )
+    # Not `on_question` or `on_plan`, which are refused if the user's settings deny their tools.
+    return options.replace(can_use_tool=_Person().permit)
 
 
 class _Person:
@@ -29,6 +28,10 @@ class _Person:
         self._attention = trio.Lock()
 
     async def permit(self, request: PermissionRequest) -> Allow | Deny:
+        if request.tool_name == "AskUserQuestion":
+            return await put_questions(self.answer, request)
+        if request.tool_name == "ExitPlanMode":
+            return await put_plan(self.review, request)
         # All of the input: a summary could hide the part that matters.
         call = f"{request.tool_name} {json.dumps(request.input, indent=2, ensure_ascii=False)}"
         return await self._approve("\n".join(filter(None, (call, request.reason))), "Allow this?")

@@ -113,7 +113,13 @@ class Effective(Value, frozen=True):
     env: dict[str, Any] = {}
 
 
+class SettingsSource(Value, frozen=True):
+    source: str = ""
+    settings: dict[str, Any] = {}
+
+
 class SettingsReport(Value, frozen=True):
+    sources: list[SettingsSource] | None = None
     errors: list[SettingsFault] = []
     effective: Effective = Effective()
     applied: Applied | None = None

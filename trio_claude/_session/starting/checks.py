@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from os.path import normpath, realpath
 from typing import Any, TypeAlias
 
 from ..._errors import ControlError, OptionsError, log
-from ..._options.conflicts import has_history
+from ..._options.conflicts import FOR_A_PERSON, has_history
 from ..._options.launching import is_far
-from ..._options.options import Options
+from ..._options.options import Options, stand_in
+from ..._process.settings import GATED_PLANS, files_of_the_cli, read_settings, variables_of
 from ..._protocol.control import requests
 from ..._protocol.control.replies import SettingsReport, Setup
 from ..._protocol.messages.system import InitMessage
 from ..._protocol.values.salvage import salvage
 
 Ask: TypeAlias = Callable[[requests.Request], Awaitable[dict[str, Any]]]
+
+_GUARDING_KEY = "(?i)permission|hooks|sandbox|allow|den[yi]|disable|block|restrict"
 
 
 async def check_setup(
@@ -34,17 +38,37 @@ async def check_setup(
     asks = options.env or options.effort or options.thinking or options.max_thinking_tokens
     # A CLI that lacks this flag lacks that event too, so the guards would not be asked.
     unguarded = "PreSkillShellCommand" in hook_events and not setup.hook_on_failure_supported
-    if setup == Setup() and (renames or asks or unguarded):
+    is_silent = setup == Setup()
+    if is_silent and (renames or asks or unguarded):
         # A script that answers the handshake alone would hang, or take a request for its prompt.
         log.warning("Could not check the options: the CLI's handshake says nothing of its set-up.")
         renames = asks = unguarded = False
     if renames:
         await ask(requests.rename(str(options.title)))
-    if file or asks:
-        for problem in _problems(options, file, setup, await _settings_report(ask)):
+    if options.settings or options.sandbox or asks or (not is_silent and _loads_files(options)):
+        report = await _settings_report(ask)
+        _refuse_dropped(options, file, report)
+        for problem in _problems(options, setup, report):
             raise OptionsError(problem)
+        if _lacks_gated_plans(report):
+            await ask(requests.apply_settings(GATED_PLANS))
     if unguarded:
         await ask(requests.apply_settings({"disableSkillShellExecution": True}))
+
+
+async def check_folder(options: Options, ask: Ask) -> None:
+    """For a CLI that was given its folder after the handshake."""
+    if _loads_files(options):
+        _refuse_dropped(options, None, await _settings_report(ask))
+
+
+def _loads_files(options: Options) -> bool:
+    """Whether it may have a settings file to report on. If not, a start saves that round trip."""
+    if stand_in(options):
+        return False
+    if is_far(options.launcher) or options.extra_args.keys() & {"settings", "setting-sources"}:
+        return True
+    return bool(files_of_the_cli(options, variables_of(options), options.cwd))
 
 
 async def _settings_report(ask: Ask) -> SettingsReport:
@@ -56,13 +80,40 @@ async def _settings_report(ask: Ask) -> SettingsReport:
     return report
 
 
-def _problems(
-    options: Options, file: str | None, setup: Setup, report: SettingsReport
-) -> Iterator[str]:
-    # For one bad value the CLI drops a whole file, its deny rules included.
-    if faults := [f for f in report.errors if file and _same(f.file, file, options)]:
-        found = "; ".join(f"{fault.path or file}: {fault.message}" for fault in faults)
-        yield f"The CLI would ignore all of Options.settings. Correct this: {found}"
+def _refuse_dropped(options: Options, file: str | None, report: SettingsReport) -> None:
+    """For one bad value the CLI drops a whole file, its deny rules included."""
+    for dropped in dict.fromkeys(fault.file for fault in report.errors):
+        is_ours = file and _same(dropped, file, options)
+        name = file if is_ours else dropped
+        found = "; ".join(
+            f"{f.path or name}: {f.message}" for f in report.errors if f.file == dropped
+        )
+        if is_ours:
+            raise OptionsError(
+                f"The CLI would ignore all of Options.settings. Correct this: {found}"
+            )
+        if is_far(options.launcher) or _may_guard(dropped):
+            raise OptionsError(
+                f"The CLI would ignore all of {dropped}, with any deny rules in it. Leave the file "
+                f"out with setting_sources, or correct this: {found}"
+            )
+        log.warning("The CLI ignores all of %s. Correct this: %s", dropped, found)
+
+
+def _may_guard(path: str) -> bool:
+    try:
+        return any(re.search(_GUARDING_KEY, key) for key in read_settings(path))
+    except (OSError, ValueError):
+        return True
+
+
+def _lacks_gated_plans(report: SettingsReport) -> bool:
+    """As a file does that was passed as it is."""
+    given = [each.settings for each in report.sources or () if each.source == "flagSettings"]
+    return report.sources is not None and not any(GATED_PLANS.keys() <= s.keys() for s in given)
+
+
+def _problems(options: Options, setup: Setup, report: SettingsReport) -> Iterator[str]:
     for name, value in options.env.items():
         if report.effective.env.get(name, value) != value:
             yield (
@@ -117,6 +168,12 @@ def _turn_problems(options: Options, init: InitMessage) -> Iterator[str]:
             "The CLI dropped output_type: its schema is invalid, has a keyword newer than JSON "
             "Schema draft 7, or StructuredOutput is disallowed. Simplify the schema."
         )
+    for callback, tool in FOR_A_PERSON.items():
+        if getattr(options, callback) and tool not in init.tools and "tools" in init.data:
+            yield (
+                f"{callback} would never be called: a deny rule, the agent's tools or --bare take "
+                f"away {tool}. Give that tool back, or leave {callback} out."
+            )
     if options.plugins and init.data.keys() & {"plugins", "plugin_errors"}:
         for error in init.data.get("plugin_errors", ()):
             if "inline" in str(error.get("plugin")):
