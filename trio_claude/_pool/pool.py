@@ -22,6 +22,7 @@ from .._protocol.messages.result import ResultMessage
 from .._session.session import Session, hand_over
 from .batch import Batch, Brake, JobFeed, Jobs, budgets_for
 from .forecast import Spare, is_one_of_a_kind
+from .freshness import far_snapshot, snapshot
 from .jobs import Outcome
 from .journal import open_journal
 from .mapping import OnProgress, map_prompts
@@ -48,8 +49,8 @@ class Pool:
         loan = await slots.take()
         try:
             slots.forecast.note(options)
-            if loan.cli and await slots.forecast.fit(loan.cli.spare, loan.cli.session, options):
-                block = self._borrowed(loan, loan.cli, options)
+            if loan.cli and (cli := await self._fitted(loan.cli, options)):
+                block = self._borrowed(loan, cli)
             else:
                 await loan.end_session()
                 block = self._started(options)
@@ -60,16 +61,28 @@ class Pool:
                 await loan.end_session()
             loan.returned.set()
 
+    async def _fitted(self, cli: Running, options: Options) -> Running | None:
+        """That CLI, if it is or can be made what a cold start with these options would be."""
+        spare = cli.spare
+        now = await far_snapshot(cli.session) if spare.waits_afar else snapshot(spare.to_start())
+        if now is None or now != cli.started_from:
+            return None
+        if spare.parked:  # it is about to read its folder
+            now = snapshot(options)
+        if not await self._slots.forecast.fit(spare, cli.session, options):
+            return None
+        return cli._replace(spare=Spare(options), started_from=now)
+
     @asynccontextmanager
-    async def _borrowed(self, loan: Loan, cli: Running, options: Options) -> AsyncIterator[Session]:
+    async def _borrowed(self, loan: Loan, cli: Running) -> AsyncIterator[Session]:
         with lone_error():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(loan.relay_errors)
                 try:
                     async with cli.session as session:
                         yield session
-                        if self._slots.forecast.spare == Spare(options) and cli.reuse.is_possible():
-                            loan.keep(Running(Spare(options), hand_over(session), cli.reuse))
+                        if self._slots.forecast.spare == cli.spare and cli.reuse.is_possible():
+                            loan.keep(cli._replace(session=hand_over(session)))
                 except SessionClosedError:
                     await loan.end_session()
                     if loan.error is None:

@@ -2,7 +2,7 @@
 
 Each slot is a task that starts a spare, offers it, waits until its borrower is done, and starts
 again. So no session is offered twice, and there are never more than there are slots. A borrower
-that the spare does not fit ends it, and starts its own session in that slot.
+that the spare does not fit, or that finds it stale, ends it and starts its own in that slot.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from .._open import connect_with
 from .._options.options import Options
 from .._session.session import Session, hand_over
 from .forecast import Forecast, Spare
+from .freshness import far_snapshot, snapshot
 from .reuse import Reuse
 
 _ATTEMPTS = 3
@@ -36,6 +37,7 @@ class Running(NamedTuple):
     spare: Spare
     session: Session
     reuse: Reuse
+    started_from: object  # a snapshot
 
 
 class Loan:
@@ -149,7 +151,7 @@ class Slots:
             spare = self.forecast.spare
             error = await self._lend_one(slot, spare) if spare else None
             await trio.lowlevel.checkpoint_if_cancelled()
-            if spare is None or (error and spare != Spare(self.options)):
+            if spare is None or (error and spare != self.forecast.first):
                 # The borrower starts its own, and so hears at first hand of what is wrong.
                 self.forecast.can_park &= not (spare and spare.parked)
                 await self._offer.send(empty := Loan())
@@ -188,8 +190,11 @@ class Slots:
         with lone_error():
             async with trio.open_nursery() as nursery:
                 async with self._starting:
-                    session = await connect_with(nursery, spare.to_start(), reuse)
-                loans[0] = Loan(Running(spare, session, reuse), trio.current_time())
+                    before = snapshot(options := spare.to_start())
+                    session = await connect_with(nursery, options, reuse)
+                if spare.waits_afar:
+                    before = await far_snapshot(session)
+                loans[0] = Loan(Running(spare, session, reuse, before), trio.current_time())
                 self._unready.discard(slot)
                 if not self._unready:
                     self._ready.set()
