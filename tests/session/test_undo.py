@@ -13,7 +13,8 @@ import pytest
 import trio
 
 import trio_claude as tc
-from tests.support import FOREVER, bash, needs, until
+from tests.support import FOREVER, bash, decode, line, needs, until
+from trio_claude._extensions.edits import Edits
 from trio_claude._process import copies
 from trio_claude.conversations import SQLiteStore
 from trio_claude.launchers import Bubblewrap, Remote
@@ -103,12 +104,13 @@ async def test_every_kind_of_file_is_restored(model, tmp_path):
         [*reads, ToolCall("Read", {"file_path": str(book)})],
         [*edits, writes(cwd / "twice"), writes(cwd / "real/behind")],
         ToolCall("NotebookEdit", {"notebook_path": str(book), "cell_id": "a", "new_source": "2"}),
-        bash("chmod 444 read-only; rm -r removed gone; ln linked other; ln -sf other swapped"),
+        bash("chmod 444 read-only; rm -r removed gone; ln linked hard"),
+        bash("mv swapped soft; ln -s soft swapped"),
     ]
     before = await undone(model, script, "killed")
     assert before["twice"] == "new" and '"2"' in before["book.ipynb"]
     assert {path: (path.read_bytes(), path.lstat().st_mode) for path in as_it_was} == as_it_was
-    assert (cwd / "other").read_text() == "new"  # nothing was written through a link
+    assert contents(cwd)["hard"] == contents(cwd)["soft"] == "new"  # no link was written through
 
 
 async def test_the_files_that_cannot_be_restored_are_named(model, tmp_path, monkeypatch):
@@ -133,21 +135,22 @@ async def test_a_call_that_is_redirected_or_held_up_is_undone_as_it_ran(model, a
         await trio.sleep(0.05)  # so that the library's own hook is answered first
         (cwd / (name := os.path.basename(given["file_path"]))).write_text("mine")
         if name == "waiting":
+            (cwd / "denied").write_text("mine, later")
             asked_last.set()
             await trio.sleep_forever()
         elsewhere = {**given, "file_path": str(cwd / "elsewhere")}
         return tc.Deny() if name == "denied" else tc.Allow(elsewhere)
 
     model.add(writes(cwd / "redirected"), AGENT, AGENT, writes("denied"), writes("waiting"))
-    guard = {"can_use_tool": decide} if asker == "gate" else {"hooks": [tc.Hook(asker, decide)]}
-    if asker == "PreToolUse":
+    guard = {"can_use_tool": decide}
+    if asker != "gate":
         guard = {"hooks": [tc.Hook(asker, decide, matcher="Write")]}
     async with tc.query(
         "Go.", model.options(persist_session=False, **guard), rewind_on_failure=True
     ):
         await asked_last.wait()
         assert (cwd / "elsewhere").exists()
-    assert contents(cwd) == dict.fromkeys(["redirected", "denied", "waiting"], "mine")
+    assert contents(cwd) == {"redirected": "mine", "denied": "mine, later", "waiting": "mine"}
 
 
 async def test_a_file_that_the_cli_would_not_change_is_left_alone(model):
@@ -255,3 +258,36 @@ async def test_the_session_that_undoes_runs_and_records_nothing(model, tmp_path)
     assert len({span.context.trace_id for span in spans.get_finished_spans()}) == 1
     assert b"tool_use" in record.read_bytes()
     assert len([*home.glob(".claude/projects/*/*.jsonl")]) == 1
+
+
+@pytest.mark.parametrize("asked_for", [True, False])
+async def test_a_deferred_turn_is_undone_whole_if_its_continuation_fails(model, asked_for):
+    answers = iter([None, tc.Defer(), None, tc.Defer(), None])
+    hook = tc.Hook("PreToolUse", lambda call: next(answers))
+    model.add(writes("before"), writes("deferred"), creates("again"), HttpError(400))
+    options = model.options(allowed_tools=TOOLS, hooks=[hook], enable_file_checkpointing=True)
+    async with tc.open_session(options) as session:
+        await session.ask("Go.", rewind_on_failure=asked_for)
+        async with session.continue_turn() as turn:
+            assert (await turn.wait()).deferred
+        assert contents(model.cwd).keys() == {"before", "deferred"}
+        (model.cwd / "again").touch()  # by a person, while the call waits
+        with pytest.raises(tc.TurnFailedError):
+            async with session.continue_turn() as turn:
+                await turn.wait()
+    edited = dict.fromkeys(["before", "deferred", "again"], "new")
+    assert contents(model.cwd) == ({"again": ""} if asked_for else edited)
+
+
+def test_a_call_that_is_interrupted_counts_as_having_run(tmp_path):
+    """The real CLI cannot be stopped at that moment, before it reports the call."""
+    file = tmp_path / "a"
+    call = {"type": "tool_use", "id": "call", "name": "Write", "input": {"file_path": str(file)}}
+    cut = {"type": "tool_result", "tool_use_id": "call", "is_error": True}
+    frames = line({"type": "assistant", "message": {"content": [call]}})
+    frames += line({"type": "user", "message": {"content": [cut]}})
+    for cut_short in (True, False):
+        edits = Edits("prompt", hooked=False)
+        for frame in decode(frames):
+            edits.hear(frame, cut_short=cut_short)
+        assert [*edits.first_of_each_file()] == [str(file)] * cut_short

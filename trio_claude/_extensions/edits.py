@@ -56,7 +56,8 @@ class Edit:
 class Edits:
     """Those of one turn. `hooked` says whether none can run before a hook is answered."""
 
-    def __init__(self, *, hooked: bool) -> None:
+    def __init__(self, prompt_id: str, *, hooked: bool) -> None:
+        self.prompt_id = prompt_id
         self.session_id: str | None = None
         self._may_have_run = {Progress.LET_GO, Progress.RAN}
         if not hooked:
@@ -71,6 +72,11 @@ class Edits:
             if edit.progress in self._may_have_run and edit.path:
                 found.setdefault(edit.path, edit)
         return found
+
+    def go_on(self) -> None:
+        """A deferred call is about to be asked about afresh."""
+        self._calls = {id: e for id, e in self._calls.items() if e.progress in self._may_have_run}
+        self._asked.clear()
 
     def hear(self, frame: Frame, *, cut_short: bool) -> None:
         """In a turn that is `cut_short`, a call that ends in an error may have run."""

@@ -22,7 +22,7 @@ from .._protocol.control.frames import ControlRequest, Reply
 from .._protocol.control.replies import RewindResult
 from .._protocol.control.requests import CLAIM, Request, rewind_files
 from .._protocol.decoding.lines import Frame
-from .._protocol.state import Prompt
+from .._protocol.state import Phase, Prompt
 from .._protocol.values.salvage import salvage
 from .._session.seam.extension import Extension, SessionHandle
 from .edits import FILE_TOOLS, Edit, Edits, Progress
@@ -58,6 +58,7 @@ class Undo(Extension):
         self._connect = connect
         self._hooked = _HOOKS[0] in options.hooks
         self._watched: tuple[Prompt, Edits] | None = None
+        self._deferred: Edits | None = None  # of a turn that is not over until it is continued
 
     # Taking copies
 
@@ -68,8 +69,17 @@ class Undo(Extension):
                     "With --bare or CLAUDE_CODE_SIMPLE, rewind_on_failure needs the CLI's "
                     "checkpoints, and persist_session=False keeps none. Leave one of them out."
                 )
-            self._watched = prompt, Edits(hooked=self._hooked)
+            self._watched = prompt, Edits(prompt.id, hooked=self._hooked)
+        if self._deferred and not prompt.content:
+            self._deferred.go_on()
+            prompt.rewind_on_failure, self._watched = True, (prompt, self._deferred)
+        elif not prompt.quiet:
+            self._deferred = None
         return None
+
+    def on_turn_end(self, prompt: Prompt) -> None:
+        if self._watched and self._watched[0] is prompt and prompt.phase is Phase.QUEUED:
+            self._watched = None  # it was never sent, so it has no block to leave
 
     def on_output(self, data: bytes, frames: list[Frame]) -> None:
         if self._watched:
@@ -102,8 +112,9 @@ class Undo(Extension):
     async def after_block(self, prompt: Prompt, raised: BaseException | None) -> RewindError | None:
         if not (self._watched and self._watched[0] is prompt):
             return None
-        edits, self._watched = self._watched[1], None
+        edits, self._watched, self._deferred = self._watched[1], None, None
         if raised is None and prompt.result and not (prompt.result.interrupted or prompt.failure()):
+            self._deferred = edits if prompt.result.deferred else None
             return None
         left = dict.fromkeys(edits.first_of_each_file(), f"undoing took more than {LIMIT:g} s")
         with trio.move_on_after(LIMIT):
@@ -126,7 +137,7 @@ class Undo(Extension):
         if tracked := [path for path in uncopied if not files[path].in_subagent]:
             # A deferred call would go on as the conversation is resumed.
             resume = None if prompt.result and prompt.result.deferred else edits.session_id
-            await self._try(partial(_rewind, prompt.id, tracked, left), tracked, left, resume)
+            await self._try(partial(_rewind, edits.prompt_id, tracked, left), tracked, left, resume)
         if copies := {path: edit.copy for path, edit in files.items() if edit.copy is not None}:
             put_back = partial(_put_back, copies, left)
             if self._options.launcher:
