@@ -9,8 +9,6 @@ import traceback
 from collections import Counter
 from collections.abc import Sequence
 
-import pytest
-
 from tests.combinations.pairs import PAIRS, run
 
 from .measure import Row, scaled
@@ -24,7 +22,7 @@ def soak_pairs(scale: float, seed: int, only: Sequence[str] | None) -> list[Row]
     for pair in pairs:
         try:
             tally[run(pair, seed)] += 1
-        except (Exception, pytest.fail.Exception):
+        except Exception:
             tally["failed"] += 1
             print(" + ".join(pair), traceback.format_exc(), sep="\n", file=sys.stderr)
     took = time.perf_counter() - began

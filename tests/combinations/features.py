@@ -5,11 +5,10 @@ import os
 from dataclasses import dataclass
 from functools import partial
 
-import pytest
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 import trio_claude as tc
-from tests.combinations.story import REOPEN, REPLY_USD, Act, Feature, assert_counts
+from tests.combinations.story import REOPEN, REPLY_USD, Act, Feature, assert_counts, raises
 from tests.faces.driving import FACES, sleep, until
 from tests.servers import sshd
 from tests.support import descendants
@@ -45,7 +44,7 @@ class Store(Feature):
             return
         id = act.result.session_id
         assert act.says in await self.text(id), "The store lacks the answer."
-        with pytest.raises(tc.ConversationBusyError):
+        with raises(tc.ConversationBusyError):
             await self.saved.rename(id, "A second writer")
         so_far = [each for each in self.trial.played if each.conversation == act.conversation]
         assert_counts("The conversation's cost", act.result.total_cost_usd, REPLY_USD, *so_far)
@@ -326,7 +325,7 @@ class TypedOutput(Feature):
             if act.fate == "answered" and turn is act.turns[-1]:
                 assert (output := turn.result.output(Report)) == Report(act.says), output
             else:  # and above all, not an earlier turn's
-                with pytest.raises(tc.OutputError):
+                with raises(tc.OutputError):
                     turn.result.output(Report)
 
 
@@ -350,7 +349,7 @@ class Budget(Feature):
         charge(self.budget, 100)
         self.checked += 100
         asked = len(act.requests)
-        with pytest.raises(tc.BudgetError):
+        with raises(tc.BudgetError):
             await move(session)
         assert len(act.requests) == asked, "The model was asked under a spent budget."
 

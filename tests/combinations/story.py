@@ -6,7 +6,7 @@ It names no feature. Each `Feature` adds its own part to every act, and checks i
 import math
 import random
 import time
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -288,3 +288,11 @@ def assert_counts(what, amount, each, *acts):
     fewest, most = map(sum, zip(*(act.replies for act in acts), strict=True))
     counted = round(amount / each, 6)
     assert fewest <= counted <= most, f"{what} counts {counted:g} replies, and there were {most}."
+
+
+@contextmanager
+def raises(kind):
+    """pytest's own fails with a `BaseException`, which would end the soak."""
+    with suppress(kind):
+        yield
+        raise AssertionError(f"There was no {kind.__name__}.")
