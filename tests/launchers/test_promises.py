@@ -25,6 +25,7 @@ from tests.support import (
     write,
 )
 from trio_claude._process.keeper import processes
+from trio_claude._process.version import ask_version
 from trio_claude.conversations import SQLiteStore
 from trio_claude.launchers import SSH, Bubblewrap, Remote
 from trio_claude.testing import FakeCLI, Flood, ToolCall, assert_no_leaks
@@ -145,6 +146,16 @@ async def test_pools_stores_and_checks_work_through_it(model, launcher, tmp_path
     assert "30000" in model.requests[-1].tool_results[0].text
     with pytest.raises(tc.OptionsError, match="ignore all of Options.settings"):  # noqa: RUF043
         await tc.ask("Go.", options.replace(settings={"permissions": {"deny": "Bash"}}))
+
+
+async def test_the_cli_gets_the_end_of_its_stdin(model, launcher):
+    script = "#!/bin/sh\ntrap '' INT; cat >/dev/null; touch ended; echo 2.1.300\n"
+    options = model.options(launcher=launcher, cli_path=executable(model.cwd / "cli", script))
+    assert await ask_version(options) == "2.1.300"
+    (model.cwd / "ended").unlink(missing_ok=True)
+    with pytest.raises(tc.ControlError):
+        await tc.ask("Go.", options.replace(startup_timeout=1))
+    assert (model.cwd / "ended").exists()
 
 
 @needs("bwrap")

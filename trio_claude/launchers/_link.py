@@ -116,7 +116,7 @@ class Link:
             await self._send(relay.frame(relay.DATA, data[start : start + _PIECE])).wait()
 
     def close_stdin(self) -> None:
-        """`stop` follows, and closes the link's."""
+        self._send(relay.frame(relay.END_OF_DATA))
 
     async def read_file(self, path: str, /) -> bytes | None:
         if self._writing.cancel_called:

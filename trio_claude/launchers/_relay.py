@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 READY = b"\0trio-claude relay\n"
-JOB, DATA, STDERR, REPORT, FILE, COPY, HEARTBEAT, DONE = b"JDERFCHZ"
+JOB, DATA, END_OF_DATA, STDERR, REPORT, FILE, COPY, HEARTBEAT, DONE = b"JDXERFCHZ"
 HEADER = 5
 BEATS = 10  # heartbeats in one limit of silence
 
@@ -50,7 +50,7 @@ class Relay:
         self.to_cli = bytearray()
         self.sources: dict[int, int] = {}  # the pipes from the keeper and the CLI, to their kinds
         self.stdin = self.lifeline = self.pid = -1
-        self.listening = self.talking = True
+        self.listening = self.talking = self.feeding = True
         self.heard_at = self.spoke_at = time.monotonic()
 
     def run(self) -> None:
@@ -74,6 +74,9 @@ class Relay:
             if self.stdin in writable and not self.flush(self.stdin, self.to_cli):
                 self.to_cli.clear()
             self.speak()
+            if not (self.feeding or self.to_cli) and self.stdin >= 0:
+                os.close(self.stdin)
+                self.stdin = -1
 
     def hear(self) -> None:
         data = os.read(0, _READ)
@@ -82,6 +85,8 @@ class Relay:
         for kind, body in take_frames(self.inbox):
             if kind == DATA and self.stdin >= 0:
                 self.to_cli += body
+            elif kind == END_OF_DATA:
+                self.feeding = False
             elif kind == JOB:
                 self.start(*marshal.loads(body))
             elif kind == FILE:
@@ -139,7 +144,8 @@ class Relay:
     def stop(self) -> None:
         if self.listening and self.pid > 0:
             self.flush(self.lifeline, bytearray(b"\n"))  # anything on it ends the keeper's watch
-        self.listening = False
+        self.listening = self.feeding = False
+        self.to_cli.clear()
 
     def start(self, *job: "Any") -> None:
         import _socket
