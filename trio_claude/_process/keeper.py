@@ -9,6 +9,7 @@ it, by choice or by dying. The keeper answers with lines:
     failed ERRNO STEP   it could not be started
     exit CODE EARLY     it has ended; EARLY is 1 if nobody had asked it to
     survivors           something could not be killed
+    warning TEXT        from the job's last step
 
 As a subreaper the keeper inherits every orphan below it, whatever session or environment that
 has, and `waitpid` failing with ECHILD proves that none is left. It signals only its own unreaped
@@ -18,11 +19,13 @@ children and their groups, so it never hits a pid that has been reused.
 import marshal
 import os
 import select
+import sys
 import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
+    from collections.abc import Callable
 else:  # `signal` only adds enums to this, and importing them would delay every session
     import _signal as signal
 
@@ -215,6 +218,12 @@ def read_file(path: str) -> "bytes | None":
         return None
 
 
+def load(package: str, function: str, arguments: "tuple[object, ...]") -> "Callable[[], list[str]]":
+    sys.path.append(os.path.dirname(package))
+    loaded = getattr(__import__(os.path.basename(package)), function)
+    return lambda: loaded(*arguments)
+
+
 def main(descriptor: str) -> None:
     lifeline = int(descriptor)
     os.set_inheritable(lifeline, False)
@@ -234,8 +243,12 @@ def keep(
     private_dir: str,
     files: "dict[str, bytes]",
     linux: bool,
+    last_step: "tuple[str, str, tuple[object, ...], list[int]] | None" = None,
 ) -> None:
     keeper = Keeper(lifeline)
+    finish: Callable[[], list[str]] = list
+    for descriptor in last_step[-1] if last_step else ():
+        os.set_inheritable(descriptor, False)
     try:
         if files:
             os.mkdir(private_dir, 0o700)
@@ -246,6 +259,7 @@ def keep(
                 out.write(content)
         files.clear()
         keeper.start(argv, env, cwd, linux)
+        finish = load(*last_step[:-1]) if last_step else finish  # while the CLI starts
         keeper.watch()
     except OSError as error:
         keeper.report("failed", error.errno, "setup")
@@ -253,4 +267,6 @@ def keep(
         keeper.end_everything()
         if os.path.lexists(private_dir):
             remove(private_dir)
+        for warning in finish():
+            keeper.report("warning", repr(warning)[1:-1])
     os._exit(0)  # the host is waiting, and there is nothing to flush

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 from functools import partial
+from typing import Any, NamedTuple
 
 import trio
 
@@ -33,14 +34,27 @@ _KEEPER_ARGUMENTS = ("-I", "-S", "-B", "-c", _RUN_KEEPER, os.path.dirname(keeper
 _KEEPER_LIMIT = 3.8
 
 
+class LastStep(NamedTuple):
+    """A function that the keeper calls once all else is gone, even if the host is.
+
+    Its package may import only the standard library. It returns warnings.
+    """
+
+    package: str  # the folder
+    function: str
+    arguments: tuple[object, ...]
+    descriptors: list[int]  # which the keeper holds for it, and the CLI does not get
+
+
 class KeptProcess:
     """Implements `Child`. The CLI itself starts once `supervise` has given the keeper its job."""
 
     @trio.lowlevel.enable_ki_protection
-    def __init__(self, cli: str, launch: Launch) -> None:
+    def __init__(self, cli: str, launch: Launch, last_step: LastStep | None = None) -> None:
         check_interpreter(cli, launch.env)
         self._cli = cli
         self._launch = launch
+        self._last_step = last_step
         self._reports = Reports(cli, launch)
         self._stopped = trio.Event()
         # Nothing here is a checkpoint, so there is no half-started state to be cancelled in.
@@ -57,7 +71,7 @@ class KeptProcess:
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
-                    pass_fds=[far_end.fileno()],
+                    pass_fds=[far_end.fileno(), *(last_step.descriptors if last_step else ())],
                     # Only what the interpreter may need in order to load.
                     env={k: v for k, v in os.environ.items() if k.endswith("LD_LIBRARY_PATH")},
                     start_new_session=True,  # out of reach of the terminal's Ctrl-C
@@ -150,7 +164,10 @@ class KeptProcess:
         argv = [os.fsencode(word) for word in (self._cli, *launch.args)]
         env = {os.fsencode(key): os.fsencode(value) for key, value in launch.env.items()}
         cwd = os.fsencode(launch.cwd or "")
-        return marshal.dumps((argv, env, cwd, launch.private_dir, launch.files, SUBREAPER))
+        last_step: Any = self._last_step and (*self._last_step,)
+        return marshal.dumps(
+            (argv, env, cwd, launch.private_dir, launch.files, SUBREAPER, last_step)
+        )
 
 
 def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:

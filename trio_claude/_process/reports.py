@@ -45,6 +45,8 @@ class Reports:
                 self._exit = Exit(int(code), unprompted=early == "1")
             case ["failed", number, step]:
                 self._failure = self._explain(int(number), step)
+            case ["warning", *words]:
+                log.warning("%s", " ".join(words))
             case ["survivors"]:
                 log.warning("CLI %s left processes that could not be killed.", self.pid)
 

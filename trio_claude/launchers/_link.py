@@ -21,7 +21,7 @@ from .._errors import CLINotFoundError, ProcessError
 from .._groups import lone_error
 from .._process import copies, keeper
 from .._process.launch import Launch
-from .._process.process import KeptProcess
+from .._process.process import KeptProcess, LastStep
 from .._process.reports import Exit, Reports
 from .._process.stderr import StderrLog
 from .._waiting import Pending, set_within
@@ -45,6 +45,7 @@ class Route:
     advice: str
     silence: float
     shares_pids: bool = True
+    last_step: LastStep | None = None
 
 
 class Link:
@@ -53,7 +54,7 @@ class Link:
         if program is None:
             raise ProcessError(f"The launcher's {route.command[0]} was not found. {route.advice}")
         carrier = Launch([*route.command[1:], *PYTHON_ARGUMENTS], dict(route.env), None, "", {})
-        self._carrier = KeptProcess(os.path.abspath(program), carrier)
+        self._carrier = KeptProcess(os.path.abspath(program), carrier, route.last_step)
         self._route = route
         self._job = _job(places, inherit, launch)
         self._reports = Reports(f"{places[0]} on the far side", launch)
