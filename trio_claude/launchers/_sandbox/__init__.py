@@ -1,0 +1,1 @@
+"""What a `Bubblewrap` session sees of this machine, and what it may leave behind there."""
