@@ -9,7 +9,8 @@ import trio
 
 from ._extensions.budget import Budgets
 from ._groups import lone_error
-from ._options.options import Options
+from ._options.launching import extension_for
+from ._options.options import Options, stand_in
 from ._protocol.control.prompts import PromptInput
 from ._protocol.messages.result import ResultMessage
 from ._session.run import run_session
@@ -57,6 +58,8 @@ def _extensions(options: Options) -> Iterator[Extension]:
         from ._extensions.undo import Undo
 
         yield Undo(options, connect_with)
+    if options.launcher and not stand_in(options):  # last, to see all that is to be launched
+        yield from filter(None, [extension_for(options.launcher, options)])
 
 
 def or_default(options: Options | None) -> Options:

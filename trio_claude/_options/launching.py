@@ -16,9 +16,17 @@ class Launcher(ABC):
     def _spawn(self, options: Any, launch: Any) -> Any:
         """Return a `Child` for these `Options` and that `Launch`."""
 
+    def _extension(self, options: Any) -> Any:
+        """An `Extension` for each session, if it needs one."""
+        return None
+
 
 def is_far(launcher: Launcher | None) -> bool:
     return launcher is not None and not launcher._shares_files
+
+
+def extension_for(launcher: Launcher, options: Any) -> Any:
+    return launcher._extension(options)
 
 
 def spawn_through(launcher: Launcher, options: Any, launch: Any) -> Any:
