@@ -97,7 +97,7 @@ def _paths(options: Options, folders: list[Path], config: Path, home: Path) -> I
     for folder in folders:
         yield f"{config}/projects/{project_key(str(folder))}/memory/MEMORY.md"
         if os.path.isdir(git := git_dir(folder)):
-            yield from (f"{git}/{name}" for name in ("HEAD", "logs/HEAD", "index"))
+            yield from (f"{git}/{name}" for name in ("HEAD", "logs/HEAD", "index", "config"))
     yield from (f"{folder}/.mcp.json" for folder in projects)
     roots = [f"{folder}/.claude" for folder in projects]
     roots += [str(config), *map(absolute, options.plugins), *_MANAGED]
