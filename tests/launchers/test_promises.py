@@ -220,8 +220,8 @@ async def test_each_way_in_which_ssh_cannot_start_is_named(model, login):
 )
 async def test_a_dead_or_silent_link_ends_both_sides(model, login, number, says):
     model.add(BUSY)
-    tag = f"-oHostKeyAlias=[127.0.0.1]:{login[1][-1].partition('=')[2]}"
-    options, left = marked(model, SSH(login[0], [*login[1], tag], silence_timeout=1.5))
+    tag = f"HostKeyAlias=[127.0.0.1]:{login[1][-1].partition('=')[2]}"
+    options, left = marked(model, SSH(login[0], [*login[1], "-o", tag], silence_timeout=1.5))
     async with tc.open_session(options) as session, session.turn("Go.") as turn:
         await until((model.cwd / "busy").exists)
         [client] = holding(tag, "cmdline")
