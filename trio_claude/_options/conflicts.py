@@ -81,6 +81,11 @@ _CONFLICTS: list[tuple[Callable[[Any], object], str]] = [
         "answer. Set only one kind.",
     ),
     (
+        lambda o: o.on_question and o.permission_mode == "dontAsk",
+        "on_question would never be called: in dontAsk mode the CLI denies every question. "
+        "Choose another permission_mode, or leave on_question out.",
+    ),
+    (
         lambda o: o.exclude_dynamic_sections and o.system_prompt is not None,
         "exclude_dynamic_sections changes only Claude Code's own system prompt. Set only one.",
     ),
