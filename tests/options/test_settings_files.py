@@ -9,6 +9,7 @@ import pytest
 
 import trio_claude as tc
 from tests.support import bash, needs, write
+from trio_claude._process.settings import may_guard
 from trio_claude.launchers import Remote
 from trio_claude.testing import ToolCall
 
@@ -66,10 +67,34 @@ async def test_a_file_that_is_left_out_does_not_matter(model):
     assert (await tc.ask("Go.", model.options(setting_sources=["user"]))).text == "Go."
 
 
-async def test_a_dropped_file_that_guards_nothing_is_logged(model, caplog):
-    write(place(model, "project"), '{"cleanupPeriodDays": "never"}')
+@pytest.mark.parametrize(
+    "text",
+    ['{"cleanupPeriodDays": "never"}', '{"permissions": {"allow": ["Task",]}}'],
+    ids=["value", "comma"],
+)
+async def test_a_dropped_file_that_guards_nothing_is_logged(model, caplog, text):
+    write(place(model, "project"), text)
     assert (await tc.ask("Go.", model.options())).text == "Go."
-    assert "cleanupPeriodDays" in caplog.text
+    assert f"ignores all of {place(model, 'project')}" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("key", ["ask", "hooks", "sandbox", "allowedMcpServers", "disableAutoMode"])
+def test_any_kind_of_guard_counts_in_any_encoding(tmp_path, key, encoding):
+    (tmp_path / "a").write_text(f'{{"{key}": ', encoding)
+    assert may_guard(str(tmp_path / "a"))
+
+
+def test_a_file_that_cannot_be_read_may_guard(tmp_path):
+    assert may_guard(str(tmp_path))
+
+
+async def test_a_file_of_which_the_cli_skips_only_a_part_is_not_refused(model):
+    rules = {"permissions": {"deny": ["bash(", "Bash(touch *)"]}, "hooks": {"Later": []}, "new": 1}
+    write(place(model, "project"), json.dumps(rules))
+    model.add(bash("touch ran"))
+    await tc.ask("Go.", model.options(allowed_tools=["Bash"]))
+    assert not (model.cwd / "ran").exists()
 
 
 @pytest.mark.parametrize("text", [f"{{{DENY},}}", f'{{{DENY}, "a": NaN}}'], ids=["comma", "nan"])

@@ -19,6 +19,8 @@ from .folders import config_dir
 # Otherwise, in plan mode, a model decides about commands that write, in the gate's place.
 GATED_PLANS = {"useAutoModeDuringPlan": False}
 
+# Not `allow` alone: with those rules dropped, less runs.
+_GUARDING_WORD = r"den[yi]|\bask\b|[Hh]ooks|sandbox|allow[A-Za-z]|disable|block|restrict"
 _RULE_IN_ITS_FOLDER = r"^(Read|Write|Glob|Grep|\w*Edit)\(/(?!/)"
 _SANDBOX_PATHS = ("allowWrite", "denyWrite", "allowRead", "denyRead")
 
@@ -126,15 +128,26 @@ def files_of_the_cli(options: Options, env: Mapping[str, str], cwd: object) -> l
     return [path for source in sources for path in paths[source] if os.path.exists(path)]
 
 
-def read_settings(path: str) -> dict[str, Any]:
-    """As the CLI does: it takes a byte order mark, stray bytes and a blank file."""
-    import json  # which is slow to import, and rarely needed
+def may_guard(path: str) -> bool:
+    """Whether more could run without this file. It need not be JSON, nor in a known encoding."""
+    try:
+        return bool(re.search(_GUARDING_WORD, _text(path).replace("\0", "")))
+    except (OSError, ValueError):
+        return True
 
+
+def _text(path: str) -> str:
+    """As the CLI reads it, which takes a byte order mark and stray bytes."""
     if not os.path.isfile(path):  # a checkout may link that name to a pipe or a device
         raise ValueError("it is not a file")
     data = Path(path).read_bytes()
-    text = data.decode("utf-16" if data.startswith(b"\xff\xfe") else "utf-8-sig", "replace")
-    settings = json.loads(text.strip() or "{}", parse_constant=_refuse)
+    return data.decode("utf-16" if data.startswith(b"\xff\xfe") else "utf-8-sig", "replace")
+
+
+def read_settings(path: str) -> dict[str, Any]:
+    import json  # which is slow to import, and rarely needed
+
+    settings = json.loads(_text(path).strip() or "{}", parse_constant=_refuse)
     if not isinstance(settings, dict):
         raise ValueError("it is not a JSON object")
     return settings

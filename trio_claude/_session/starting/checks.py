@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from os.path import normpath, realpath
 from typing import Any, TypeAlias
@@ -11,15 +10,13 @@ from ..._errors import ControlError, OptionsError, log
 from ..._options.conflicts import FOR_A_PERSON, has_history
 from ..._options.launching import is_far
 from ..._options.options import Options, stand_in
-from ..._process.settings import GATED_PLANS, files_of_the_cli, read_settings, variables_of
+from ..._process.settings import GATED_PLANS, files_of_the_cli, may_guard, variables_of
 from ..._protocol.control import requests
 from ..._protocol.control.replies import SettingsReport, Setup
 from ..._protocol.messages.system import InitMessage
 from ..._protocol.values.salvage import salvage
 
 Ask: TypeAlias = Callable[[requests.Request], Awaitable[dict[str, Any]]]
-
-_GUARDING_KEY = "(?i)permission|hooks|sandbox|allow|den[yi]|disable|block|restrict"
 
 
 async def check_setup(
@@ -92,19 +89,12 @@ def _refuse_dropped(options: Options, file: str | None, report: SettingsReport) 
             raise OptionsError(
                 f"The CLI would ignore all of Options.settings. Correct this: {found}"
             )
-        if is_far(options.launcher) or _may_guard(dropped):
+        if is_far(options.launcher) or may_guard(dropped):
             raise OptionsError(
                 f"The CLI would ignore all of {dropped}, with any deny rules in it. Leave the file "
                 f"out with setting_sources, or correct this: {found}"
             )
         log.warning("The CLI ignores all of %s. Correct this: %s", dropped, found)
-
-
-def _may_guard(path: str) -> bool:
-    try:
-        return any(re.search(_GUARDING_KEY, key) for key in read_settings(path))
-    except (OSError, ValueError):
-        return True
 
 
 def _lacks_gated_plans(report: SettingsReport) -> bool:
