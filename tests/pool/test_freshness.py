@@ -162,6 +162,20 @@ def test_each_file_that_the_cli_loads_is_watched(model, path):
     assert freshness.snapshot(options) != before
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+async def test_so_is_an_import_within_any_markup(model, encoding):
+    forms = ["@{}", "**@{}**", "_@{}_", "[@{}](x)", ">@{}", "`x`@{}", "@{}<br>", "@{}`x`"]
+    names = [f"my_notes-{n}.md" for n in range(len(forms))]
+    text = "".join(f"{form.format(name)}\r\n\r\n" for form, name in zip(forms, names, strict=True))
+    (model.cwd / "CLAUDE.md").write_text(text, encoding)
+    for name in names:
+        before = freshness.snapshot(model.options())
+        write(model.cwd / name, "kumquat")
+        assert freshness.snapshot(model.options()) != before, name
+    await tc.ask("Go.", model.options())
+    assert str(model.requests[0].body).count("kumquat") == len(names)
+
+
 @pytest.mark.parametrize("change", ["commit", "branch", "variable", "folder", "server"])
 def test_so_is_what_else_a_start_depends_on(model, monkeypatch, change):
     git(model.cwd, "init")

@@ -30,7 +30,7 @@ _MOST_PATHS = 10_000  # links can make a folder endless
 _LONGEST_TEXT = 1024 * 1024
 _MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _INSTRUCTIONS = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
-_IMPORT = re.compile(r"(?<!\S)@((?:[^\s\\#]|\\ )+)")
+_IMPORT = re.compile(r"(?<![^\W_])@(?=((?:[^\s\\#]|\\ ){1,1024}))")
 # In a `.claude` folder, a plugin, or the managed folder.
 _FILES = (
     *("settings.json", "settings.local.json", "managed-settings.json", "managed-mcp.json"),
@@ -134,10 +134,16 @@ def _with_imports(paths: list[str], home: Path) -> Iterator[str]:
             continue
         seen.add(real)
         with suppress(OSError), open(real, encoding="utf-8-sig", errors="replace") as file:
-            for name in _IMPORT.findall(file.read(_LONGEST_TEXT)):
-                name = name.replace("\\ ", " ")
+            for name in itertools.islice(_imports(file.read(_LONGEST_TEXT)), _MOST_PATHS):
                 base = f"{home}/" if name.startswith("~/") else os.path.dirname(real)
                 paths.append(os.path.join(base, name.removeprefix("~/")))
+
+
+def _imports(text: str) -> Iterator[str]:
+    """The CLI parses the Markdown first, as in `**@a.md**`, so a name may end at any mark."""
+    for found in _IMPORT.finditer(text):
+        word = found[1].replace("\\ ", " ")
+        yield from (word[: end.start()] for end in re.finditer(r"(?<=.)(?:[^\w/]|_|$)", word))
 
 
 def _choices(path: Path, folders: list[Path]) -> list[tuple[str, Any]]:
