@@ -9,10 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import OptionsError
+from .._options.conflicts import has_history
 from .._options.declaring import absolute
 from .._options.launching import is_far
 from .._options.options import Options, spelt
 from .._options.servers import ExternalServer, server_config
+from .._protocol.callbacks.mcp import PYTHON_SERVER
+from .._protocol.control.requests import in_process
 from .._protocol.values.base import present
 from .._protocol.values.encoding import to_json
 from .settings import settings_for
@@ -107,6 +110,9 @@ def _mcp_config(options: Options) -> dict[str, Any] | None:
     servers = {
         n: server_config(s) for n, s in options.mcp_servers.items() if isinstance(s, ExternalServer)
     }
+    if has_history(options):  # a deferred call's tool is looked for before the handshake names it
+        ours = [name for name in options.mcp_servers if name not in servers]
+        servers |= in_process([*ours, PYTHON_SERVER] if options.python_tools else ours)
     return {"mcpServers": servers} if servers else None
 
 

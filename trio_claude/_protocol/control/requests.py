@@ -72,10 +72,13 @@ def apply_settings(settings: Mapping[str, Any]) -> Request:
     return Request("apply_flag_settings", {"settings": settings})
 
 
-def set_mcp_servers(external: Mapping[str, object], in_process: Iterable[str]) -> Request:
+def in_process(servers: Iterable[str]) -> dict[str, Any]:
+    return {name: {"type": "sdk", "name": name} for name in servers}
+
+
+def set_mcp_servers(external: Mapping[str, object], ours: Iterable[str]) -> Request:
     """The CLI would remove the servers in our process if they were not named again."""
-    ours = {name: {"type": "sdk", "name": name} for name in in_process}
-    return Request("mcp_set_servers", {"servers": {**external, **ours}})
+    return Request("mcp_set_servers", {"servers": {**external, **in_process(ours)}})
 
 
 def set_max_thinking_tokens(tokens: int | None) -> Request:
