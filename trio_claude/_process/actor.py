@@ -10,7 +10,6 @@ from typing import Protocol
 import trio
 
 from .._errors import ClaudeError, log
-from .._options.conflicts import has_history
 from .._options.options import Options
 from .._protocol.decoding.decoder import FrameDecoder
 from .._protocol.decoding.lines import Frame
@@ -43,7 +42,9 @@ class Actor:
     library's. Each must then call `stop`.
     """
 
-    _child: Child  # from `start` on
+    # From `start` on:
+    child: Child
+    _retired: trio.CancelScope
 
     def __init__(
         self,
@@ -57,31 +58,43 @@ class Actor:
         self._options = options
         self._on_end = on_end
         self._on_error = on_error
-        self._stderr_callback = StderrCallback(options.stderr, on_error)
+        self._retired_pid = 0
         self._paused = trio.lowlevel.ParkingLot()
         self.wake = self._paused.unpark_all  # when the sink's `is_full` or `reply_due` may change
         self._overdraft = 0  # bytes read since the sink filled up
         self._warned = False
 
-    def start(self, launch: Launch) -> Child:
+    @property
+    def pid(self) -> int:
+        return self.child.pid or self._retired_pid
+
+    def start(self, options: Options, launch: Launch) -> None:
         """`run` must follow, with no checkpoint in between."""
-        self._child = spawn(self._options, launch)
+        self.child = spawn(options, launch)
+        self._stderr_callback = StderrCallback(options.stderr, self._on_error)
+        self.exit, self._retired = None, trio.CancelScope()
         if self.outbox.closed:
-            self._child.stop()
-        return self._child
+            self.child.stop()
+
+    def retire(self) -> None:
+        """End this child but not the session. What is written from now on is for the next."""
+        self._retired_pid = self.pid
+        self._retired.cancel()
+        self.child.stop()
+        self.wake()
 
     def stop(self) -> None:
-        if hasattr(self, "_child"):
-            self._child.stop()
+        if hasattr(self, "child"):
+            self.child.stop()
         self.outbox.close()
         self.wake()
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, sink: Sink) -> None:
+    async def run(self, sink: Sink, total_cost_usd: float | None) -> None:
         """Run until the child is reaped and its output is delivered. It cannot be cancelled."""
-        self._sink = sink
+        self._sink, self._cost_before = sink, total_cost_usd
         # Shielded, since a CLI whose stdout is unread takes 2 s longer to exit. `stop` bounds it.
-        with trio.CancelScope(shield=True), closing(self._child):
+        with trio.CancelScope(shield=True), closing(self.child):
             async with trio.open_nursery() as nursery:
                 for job in (self._pump, self._write_lines, self._drain_stderr):
                     nursery.start_soon(self._end_session_on_error, job)
@@ -99,20 +112,24 @@ class Actor:
 
     async def _supervise(self) -> None:
         try:
-            self.exit = await self._child.supervise()
+            self.exit = await self.child.supervise()
         finally:
             self._stderr_callback.hurry()
-        self._on_end(End.EXITED, None)
+        self._on_exit()
+
+    def _on_exit(self) -> None:
+        if not self._retired.cancel_called:
+            self._on_end(End.EXITED, None)
 
     async def _pump(self) -> None:
         await self._end_session_on_error(self._deliver)
-        self._on_end(End.EXITED, None)
-        while await self._child.read_stdout():
+        self._on_exit()
+        while await self.child.read_stdout():
             pass
 
     async def _deliver(self) -> None:
-        options, sink, read = self._options, self._sink, self._child.read_stdout
-        total = None if has_history(options) else 0.0
+        options, sink, read = self._options, self._sink, self.child.read_stdout
+        total = self._cost_before
         decoder = FrameDecoder(options.max_line_bytes, control_frames=True, total_cost_usd=total)
         while data := await read():
             frames: list[Frame] = []
@@ -120,7 +137,7 @@ class Actor:
                 decoder.feed(data, frames)
             finally:
                 if log.isEnabledFor(logging.DEBUG):
-                    received(self._child.pid, frames)
+                    received(self.child.pid, frames)
                 sink.accept(data, frames)
             # A reader gets one time slice to each of our steps. Without these extra ones a burst
             # would pile up to the limit, however quick the reader.
@@ -162,20 +179,21 @@ class Actor:
             log.warning(
                 "Nothing has been read from CLI %s for %g s, with max_buffered_bytes unread. Until "
                 "its turn or messages() is read again, no tool, hook or permission callback runs.",
-                self._child.pid,
+                self.child.pid,
                 _LONG_PAUSE,
             )
         else:
             await self._paused.park()
 
     async def _write_lines(self) -> None:
-        await self.outbox.run(self._child)
-        self._on_end(End.EXITED, None)
-        self._child.close_stdin()
+        with self._retired:
+            await self.outbox.run(self.child)
+        self._on_exit()
+        self.child.close_stdin()
 
     async def _drain_stderr(self) -> None:
         while True:
-            data = await self._child.read_stderr()
+            data = await self.child.read_stderr()
             await self._stderr_callback.tell(self.stderr.feed(data))
             if not data:
                 return

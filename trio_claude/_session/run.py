@@ -63,14 +63,14 @@ async def _run(
     ending.on_stop += [actor.stop, dispatcher.withdraw_all]
 
     def is_at_rest() -> bool:
-        return not (state.end or prompter.busy or dispatcher.busy) and child.is_alone()
+        return not (state.end or prompter.busy or dispatcher.busy) and actor.child.is_alone()
 
     handle = SessionHandle(
         request=partial(requests.ask, limit=math.inf),
         command=prompter.command,
         set_env=requests.add_env,
-        read_file=lambda path: child.read_file(path),
-        on_copy=lambda job, argument: child.on_copy(job, argument),
+        read_file=lambda path: actor.child.read_file(path),
+        on_copy=lambda job, argument: actor.child.on_copy(job, argument),
         hold_input=actor.outbox.hold,
         is_at_rest=is_at_rest,
         end=partial(ending.stop, End.BROKEN),
@@ -84,7 +84,7 @@ async def _run(
         """The one task that a cancellation reaches first: it stops the CLI."""
         try:
             info = await shake_hands(options, launch, state, requests, dispatcher, actor.stderr)
-            about = About(options, child.pid or 0, info, list(dispatcher.servers))
+            about = About(options, actor.pid, info, list(dispatcher.servers))
             task_status.started(Session(about, state, ending, requests, prompter))
             await ending.stopping.wait()
         finally:
@@ -93,9 +93,9 @@ async def _run(
 
     try:
         launch = await runner.open(handle, prepare(options))
-        child = actor.start(launch)
+        actor.start(options, launch)
         nursery.start_soon(start_then_stop)
-        await actor.run(router)
+        await actor.run(router, None if has_history(options) else 0.0)
     finally:
         code, unprompted = actor.exit or (None, False)
         ending.stop(End.EXITED)
