@@ -100,6 +100,15 @@ class Saver(Extension):
                 raise OptionsError(f"The store already has the session_id {writer.id}. Use resume.")
         return launch
 
+    async def reopen(self, launch: Launch, session_id: str) -> Launch:
+        """The lease is kept. A copy that lacked the end would have an earlier call run again."""
+        self._results += 1
+        self._due.set()
+        if error := await self._wait_until_saved(self._results, None):
+            raise error
+        files = await call_store(partial(InStore(self._store).files, session_id))
+        return _resuming(launch, session_id, files)
+
     def on_output(self, data: bytes, frames: list[Frame]) -> None:
         others = []
         for frame in frames:
@@ -165,6 +174,11 @@ class Saver(Extension):
                 "write to the projects folder in its config directory.",
                 result,
             )
+        return await self._wait_until_saved(number, result)
+
+    async def _wait_until_saved(
+        self, number: int, result: ResultMessage | None
+    ) -> StoreError | None:
         retry_until = trio.current_time() + _RETRY_FOR
         with trio.move_on_after(_LONGEST_WAIT):
             while self._saved < number and not self._given_up:

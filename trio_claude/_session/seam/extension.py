@@ -50,6 +50,13 @@ class Extension:
         """
         return nullcontext(launch)
 
+    async def reopen(self, launch: Launch, session_id: str) -> Launch:
+        """Return what to launch in place of a CLI that has been reaped, as for a deferred call.
+
+        Without this, `open` is left and entered again. An error from either ends the session.
+        """
+        return launch
+
     # Seeing. These must not block.
 
     def on_output(self, data: bytes, frames: list[Frame]) -> None:

@@ -37,7 +37,8 @@ class ExtensionRunner:
             name: [getattr(each, name) for each in extensions if _overrides(each, name)]
             for name in _METHODS
         }
-        self._entered: list[tuple[trio.Event, trio.Event]] = []  # when to leave, and when it has
+        # By `open` method: when to leave it, and when it has been left.
+        self._entered: dict[Any, tuple[trio.Event, trio.Event]] = {}
         # By id. Each has the result too, which keeps that id from being used again.
         self._held: dict[int, tuple[Pending[ClaudeError], ResultMessage]] = {}
         self._holds_results = bool(self._methods["before_result"])  # even after it has failed
@@ -54,6 +55,22 @@ class ExtensionRunner:
             launch = await self._nursery.start(self._stay_inside, method, launch)
         return launch
 
+    async def reopen(self, launch: Launch, session_id: str) -> Launch:
+        with trio.move_on_after(LIMIT):
+            for method, (leave, left) in reversed([*self._entered.items()]):
+                if not _overrides(method.__self__, "reopen"):
+                    leave.set()
+                    await left.wait()
+                    del self._entered[method]
+            for each in self._extensions:
+                await trio.lowlevel.checkpoint_if_cancelled()
+                if _overrides(each, "reopen"):
+                    launch = await each.reopen(launch, session_id)
+                elif each.open in self._methods["open"]:
+                    launch = await self._nursery.start(self._stay_inside, each.open, launch)
+            return launch
+        raise _hung(self.reopen)
+
     @trio.lowlevel.enable_ki_protection
     async def _stay_inside(
         self, method: Any, launch: Launch, task_status: trio.TaskStatus[Launch]
@@ -66,15 +83,15 @@ class ExtensionRunner:
                     # Shielded, since it must outlast the CLI. `close` sets its deadline.
                     scope.shield, scope.deadline = True, math.inf
                     self._scopes.add(scope)
-                    self._entered.append(events)
+                    self._entered[method] = events
                     task_status.started(changed)
                     await leave.wait()
-            if events not in self._entered:
+            if method not in self._entered:
                 raise _hung(method)
             if scope.cancelled_caught:
                 log.warning("%s was not left within %g s.", method.__qualname__, CLOSE_LIMIT)
         except BaseException as error:
-            if events not in self._entered or is_cancellation(error):
+            if method not in self._entered or is_cancellation(error):
                 raise
             self._fail(method, error)
         finally:
@@ -88,7 +105,7 @@ class ExtensionRunner:
             with trio.CancelScope(shield=True):  # bounded by those deadlines
                 for refusal, _ in list(self._held.values()):
                     await refusal.settled.wait()
-                for leave, left in reversed(self._entered):
+                for leave, left in reversed(self._entered.values()):
                     leave.set()
                     await left.wait()
         # Only a turn that was cut short has anything more to tell them.
