@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -60,9 +61,8 @@ def prepare(options: Options) -> Launch:
     if isinstance(options.settings, str):
         flags["settings"] = options.settings if far else absolute(options.settings)
     flags |= {flag: os.path.join(private_dir, f"{flag}.json") for flag in documents}
-    extra = {flag: True if value is None else value for flag, value in options.extra_args.items()}
     return Launch(
-        args=[*_FIXED, *_spell(flags), *_spell(extra)],
+        args=[*_FIXED, *_spell(flags), *_spell(_extra(options))],
         env=env,
         cwd=cwd if options.cwd else None,
         private_dir=private_dir,
@@ -70,6 +70,37 @@ def prepare(options: Options) -> Launch:
         settings_file=flags.get("settings"),
         unset=[name for name in variables if name not in env],
     )
+
+
+def resuming(launch: Launch, before: Options, now: Options, servers: Mapping[str, Any]) -> Launch:
+    """`launch`, changed as its options have, with more MCP `servers`.
+
+    It is not prepared afresh, since the host's folder and environment may have moved.
+    """
+    old, new = ({**_flags_that_may_change(each), **_extra(each)} for each in (before, now))
+    changed = {flag: new.get(flag) for flag in old | new if old.get(flag) != new.get(flag)}
+    files = dict(launch.files)
+    if config := _mcp_config(now, servers):
+        files["mcp-config.json"] = to_json(config)
+    more: dict[str, object] = {}
+    if files.keys() - launch.files:
+        more["mcp-config"] = os.path.join(launch.private_dir, "mcp-config.json")
+    if before.permission_mode == "bypassPermissions" != now.permission_mode:
+        more["allow-dangerously-skip-permissions"] = True  # so that it can go back
+    if now.cwd != before.cwd:
+        cwd, more["add-dir"] = str(now.cwd), [*now.add_dirs]
+        launch = dataclasses.replace(launch, cwd=cwd, env=launch.env | {"PWD": cwd})
+    kept = [arg for arg in launch.args if arg.partition("=")[0].removeprefix("--") not in changed]
+    return dataclasses.replace(launch, args=[*kept, *_spell(present(changed) | more)], files=files)
+
+
+def _flags_that_may_change(options: Options) -> dict[str, Any]:
+    """Not the folders, which are looked up as they are spelt."""
+    return spelt(options.replace(add_dirs=(), plugins=()), "flag")
+
+
+def _extra(options: Options) -> dict[str, object]:
+    return {flag: True if value is None else value for flag, value in options.extra_args.items()}
 
 
 def private_prefix() -> str:
@@ -106,10 +137,11 @@ def _spell(flags: Mapping[str, object]) -> Iterator[str]:
             yield from (f"--{flag}={v}" for v in (value if isinstance(value, list) else [value]))
 
 
-def _mcp_config(options: Options) -> dict[str, Any] | None:
+def _mcp_config(options: Options, more: Mapping[str, Any] = {}) -> dict[str, Any] | None:
     servers = {
         n: server_config(s) for n, s in options.mcp_servers.items() if isinstance(s, ExternalServer)
     }
+    servers |= more
     if has_history(options):  # a deferred call's tool is looked for before the handshake names it
         ours = [name for name in options.mcp_servers if name not in servers]
         servers |= in_process([*ours, PYTHON_SERVER] if options.python_tools else ours)

@@ -6,7 +6,7 @@ Who gets a message
 1. A turn owns the messages from its prompt's lifecycle `started` until that prompt ends.
 2. Until the CLI has named one of our prompts in a lifecycle frame, it may be one that never does.
    The open turn then owns every message, unless another prompt is known to be running.
-   A resumed session that goes on with a deferred call does so as a turn, from the handshake on.
+   A CLI that resumes with a deferred call goes on with it as a turn, from the handshake on.
 3. Every other message is unclaimed, for `Session.messages()`.
 
 How a prompt ends: exactly once, by the first of these
@@ -24,6 +24,10 @@ How a session ends
 8. The first cause stands, with three exceptions. A callback's error outranks all others. An error
    that explains the CLI's exit replaces the bare exit. And a CLI that had crashed before our
    request to stop reached it has crashed.
+
+How long a call is deferred
+9. From the result that names it, until a CLI goes on with it, another result comes from the model,
+   or the conversation is left.
 """
 
 from __future__ import annotations
@@ -102,6 +106,10 @@ class Prompt:
     ) -> Prompt:
         return cls(str(uuid.uuid4()), check_prompt(content), expand, quiet, rewind_on_failure)
 
+    @classmethod
+    def continuation(cls) -> Prompt:
+        return cls(_CONTINUATION)
+
     def line(self) -> bytes:
         return prompt_line(self.id, self.content, expand=self.expand, quiet=self.quiet)
 
@@ -169,7 +177,12 @@ class State:
     def __init__(self, *, show_agent_state: bool = True, resumed: bool = False) -> None:
         self.session_id: str | None = None
         self.model: str | None = None  # as the CLI last reported it, or the program last set it
+        self.changed_model: str | None = None  # the same, once it is not the first
+        self.permission_mode: str | None = None
         self.total_cost_usd: float | None = None
+        self.spent_usd = 0.0  # by this session alone, since any `/clear`
+        self.has_had_a_turn = False
+        self.deferral: ResultMessage | None = None
         self.last_result: ResultMessage | None = None
         self.turn: Prompt | None = None
         self.agent_idle = True
@@ -179,6 +192,7 @@ class State:
         self._prompts: dict[str, Prompt] = {}  # the turn's included, until they end
         self._foreign: set[str] = set()  # the CLI's own running prompts, such as a cron job's
         self._may_continue = resumed  # until the first prompt
+        self._continuation: Prompt | None = None  # the one that the program waits for
         self._correlated = False
         self._turn_owns = False
         self._mid_turn = False  # whether the CLI, for whomever, has begun a turn and not ended it
@@ -192,6 +206,11 @@ class State:
     def current(self) -> Prompt | None:
         """The prompt of ours that the CLI is working on, or will be next."""
         return self.turn or next(iter(self._prompts.values()), None)
+
+    @property
+    def at_deferred_call(self) -> bool:
+        """Whether the CLI is going on with a deferred call, and has not got past it."""
+        return _CONTINUATION in self._prompts and not self._mid_turn
 
     def snapshot(self) -> State:
         """A state that keeps this one's id and cost, and that nothing changes."""
@@ -215,6 +234,17 @@ class State:
         """From here on, treat the open turn as a prompt that was only sent."""
         self.turn, self._turn_owns = None, False
 
+    def restarted(self) -> None:
+        """What comes from here on is another CLI's, which resumes the conversation."""
+        self._may_continue, self._mid_turn, self.deferral = True, False, None
+        self._foreign.clear()
+
+    def want_continuation(self, prompt: Prompt | None) -> None:
+        self._continuation = prompt
+
+    def expect_no_continuation(self) -> None:
+        self._may_continue = False
+
     def expect_deferral(self) -> None:
         if self.turn:
             self.turn.deferral_expected = True
@@ -224,7 +254,10 @@ class State:
             self.turn.interrupt_expected = True
 
     def set_model(self, model: str | None) -> None:
-        self.model = model or "default"
+        self.model = self.changed_model = model or "default"
+
+    def set_permission_mode(self, mode: str | None) -> None:
+        self.permission_mode = mode or self.permission_mode
 
     def time_out(self, seconds: float) -> None:
         if self.turn and not self.turn.interrupt_expected:
@@ -258,7 +291,9 @@ class State:
         return [Deliver(self._turn_owns, messages)]
 
     def _continue(self) -> Continued:
-        self.open_turn(prompt := Prompt(_CONTINUATION, phase=Phase.RUNNING))
+        prompt, self._continuation = self._continuation or Prompt.continuation(), None
+        prompt.phase = Phase.RUNNING
+        self.open_turn(prompt)
         return Continued(prompt)
 
     def _find_owner(self) -> None:
@@ -275,13 +310,20 @@ class State:
             case SessionStateMessage():
                 return self._on_agent_state(frame)
             case InitMessage():
-                self._mid_turn, self.model = True, frame.model or self.model
+                self._on_init(frame)
                 return [*self._deliver([frame]), frame]
-            case ControlRequest() if self.end is None:
+            case ControlRequest() if self.end is None or self.at_deferred_call:
                 return [frame]
             case ControlCancel() | ControlResponse():
                 return [frame]
         return []
+
+    def _on_init(self, init: InitMessage) -> None:
+        if self.has_had_a_turn and init.model not in (None, self.model):
+            self.changed_model = init.model
+        self._mid_turn = self.has_had_a_turn = True
+        self.model = init.model or self.model
+        self.set_permission_mode(init.permission_mode)
 
     def _on_lifecycle(self, prompt_id: str, state: str) -> list[Decision]:
         prompt = self._prompts.get(prompt_id)
@@ -306,10 +348,17 @@ class State:
         return []
 
     def _on_result(self, result: ResultMessage) -> list[Decision]:
+        if self.last_result and result.session_id not in (None, self.last_result.session_id):
+            self.spent_usd = 0.0
         self.last_result, self._mid_turn = result, False
         self.session_id = result.session_id or self.session_id
         if result.total_cost_usd is not None:
             self.total_cost_usd = result.total_cost_usd
+        self.spent_usd += result.cost_usd or 0.0
+        if result.deferred:
+            self.deferral = result
+        elif self.deferral and (result.num_turns or result.session_id != self.deferral.session_id):
+            self.deferral = None
         listed = result.user_message_uuids or self._presumably_answered(result)
         if _CONTINUATION in self._prompts:  # it runs first, and no result lists it
             listed = [*listed, _CONTINUATION]
