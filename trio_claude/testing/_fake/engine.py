@@ -44,7 +44,8 @@ class Scenario:
         """A session's replies: from the top, or else the next `Resume` or where it left off."""
         start = resumed.position if resumed else 0
         ends = [n for n, steps in enumerate(self.replies) if n >= start and steps == [Resume()]]
-        if resumed and ends:
+        # To go on with a deferred call, one session can start several processes.
+        if resumed and ends and not (resumed.deferred and ends[0] > start):
             start = ends.pop(0) + 1
         return slice(start, ends[0] if ends else max(start, len(self.replies)))
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import trio
 
 from ..._options.options import Options, spelt
+from ..._protocol.callbacks.mcp import PYTHON_SERVER
 from ..._protocol.callbacks.patterns import TOOLS, matches
 from .._api import Json
 from .._strict import call_problem
@@ -84,6 +85,15 @@ class Tools:
             told = f"Invalid arguments: it needs {', '.join(sorted(missing))}"
         if problem := call_problem(name, told, known):
             objector(problem)
+
+    def is_available(self, name: str) -> bool:
+        is_ours = name.startswith(f"mcp__{PYTHON_SERVER}__")
+        is_served = not is_ours or PYTHON_SERVER in self.handshake.get("sdkMcpServers", ())
+        return is_served and self._is_offered(name)
+
+    def drop(self, deferred: Json) -> None:
+        why = "A PreToolUse hook deferred this call, so Claude Code did not run it then."
+        self._report(deferred, _error(why))
 
     def _is_offered(self, name: str) -> bool:
         rules = (rule.removesuffix("(*)") for rule in self._disallowed)

@@ -59,9 +59,18 @@ class FakeTurn:
         return (self._replies - bool(self._streaming)) * COST_PER_REPLY
 
     async def run(self) -> None:
-        self._wire.history.deferred = None
+        waiting, self._wire.history.deferred = self._wire.history.deferred, None
+        if self._call and not self._engine.tools.is_available(self._call["name"]):
+            self._defer("tool_deferred_unavailable", is_error=True)
+            return
         if not self._call:
             self._take_prompts()
+            if waiting and all(prompt.get("shouldQuery") is False for prompt in self._prompts):
+                self._wire.history.deferred = waiting
+                self._finish(result="", num_turns=0)
+                return
+            if waiting:
+                self._engine.tools.drop(waiting)
             self._engine.tools.begin_turn(self._prompts[0].get("uuid"))
         script = self._engine.replies
         if script and script[0] and isinstance(recorded := script[0][0], RecordedTurn):
@@ -83,8 +92,7 @@ class FakeTurn:
         except Stopped as stop:
             reason = stop.args[0]
         if reason == DEFERRED:
-            self._wire.history.deferred = self._call
-            self._finish(result="", terminal_reason=reason, deferred_tool_use=self._call)
+            self._defer(reason)
             return
         if reason == "hook_stopped":
             self._finish(result="", terminal_reason=reason)
@@ -93,6 +101,10 @@ class FakeTurn:
         self._break_off(keep_text=True)
         self._wire.emit("user", message={"content": "[Request interrupted by user]"})
         self._finish(subtype="error_during_execution", is_error=True, terminal_reason=reason)
+
+    def _defer(self, reason: str, **more: Any) -> None:
+        self._wire.history.deferred = self._call
+        self._finish(result="", terminal_reason=reason, deferred_tool_use=self._call, **more)
 
     def _take_prompts(self) -> None:
         """Prompts that are waiting merge into one turn, or fold into it after a tool call."""
