@@ -27,7 +27,7 @@ from .._protocol.state import State
 from .._protocol.values.base import present
 from .._protocol.values.salvage import salvage
 from .calling import acts_for, call
-from .guards import Guards
+from .guards import ANY_CALL, Guards, Registration
 from .mounted import MountedServer, is_server_object
 from .options import CallbackOptions
 from .tools import ToolServer
@@ -50,10 +50,10 @@ class Dispatcher:
         self._callbacks = callbacks
         self._nursery = nursery
         self._guards = Guards(callbacks, state)
-        self.registrations = self._guards.registrations
         self._send = answer
         self._on_error = on_error
-        self._hooks = {str(n): each.answer for n, each in enumerate(self.registrations)}
+        registrations = self.registrations(resuming=True)
+        self._hooks = {str(n): each.answer for n, each in enumerate(registrations)}
         self.servers: dict[str, ToolServer | MountedServer] = {
             name: MountedServer(server, self._start_task, partial(_notify, tell, name))
             for name, server in callbacks.mcp_servers.items()
@@ -67,6 +67,14 @@ class Dispatcher:
     @property
     def busy(self) -> bool:
         return bool(self._running)
+
+    @property
+    def unanswered(self) -> list[str]:
+        return [key for key in self._running if isinstance(key, str)]
+
+    def registrations(self, *, resuming: bool) -> list[Registration]:
+        """A CLI that resumes gets one more, which gives the session a say in a deferred call."""
+        return [*self._guards.registrations, *([ANY_CALL] if resuming else [])]
 
     def time_guards(self) -> Mapping[str, float]:
         """From now on, gather in this how long the guards keep each call waiting, by its id."""

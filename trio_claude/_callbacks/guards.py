@@ -41,6 +41,13 @@ class Registration(NamedTuple):
     answer: Callable[[HookInput], Awaitable[Answer]]
 
 
+async def _no_opinion(given: HookInput) -> Answer:
+    return {}
+
+
+ANY_CALL = Registration("PreToolUse", None, _WE_KEEP_TIME, _no_opinion)
+
+
 class Guards:
     def __init__(self, options: CallbackOptions, state: State) -> None:
         self._options = options
@@ -95,7 +102,10 @@ class Guards:
         if answer.get("hookSpecificOutput", {}).get("permissionDecision") == "defer":
             if given.agent_id:  # the CLI would end only the subagent, and never ask again
                 return hook_answer(given, Deny("This needs approval. Have the main agent do it."))
+            if given.data.get("tool_name") == "StructuredOutput":  # the CLI would lose the answer
+                return {}
             self._state.expect_deferral()
+            self._state.set_permission_mode(given.permission_mode)  # a turn can change it
         for key in ("updatedInput", "updatedToolOutput"):
             if (value := answer.get("hookSpecificOutput", {}).get(key)) is not None:
                 what = given.data.get("tool_use_id"), key

@@ -46,6 +46,8 @@ class Budgets(Extension):
     def on_output(self, data: bytes, frames: list[Frame]) -> None:
         for budget in self._charged:
             for result in (frame for frame in frames if type(frame) is ResultMessage):
+                if result.deferred and not result.usage.output_tokens:  # it was only deferred again
+                    continue
                 # Where a turn's own cost is unknown, the conversation's errs on the safe side.
                 cost = result.total_cost_usd if result.cost_usd is None else result.cost_usd
                 charge(budget, cost or 0.0)

@@ -14,8 +14,10 @@ from .._options.conflicts import has_history
 from .._options.options import Options
 from .._process.actor import Actor
 from .._process.launch import STATE_EVENTS, prepare
+from .._protocol.control.replies import ServerInfo
 from .._protocol.state import End, State
 from .ending import Ending
+from .restart import Restart
 from .routing.idle import IdleTimer
 from .routing.requests import Requests
 from .routing.router import Router
@@ -25,6 +27,9 @@ from .session import About, Session
 from .starting.checks import TurnCheck
 from .starting.handshake import shake_hands
 from .turns.prompter import Prompter
+
+# How long the end waits for a call to be deferred again. With the keeper's steps it is under 4 s.
+_DEFER_GRACE = 1.0
 
 
 @trio.lowlevel.enable_ki_protection
@@ -59,11 +64,32 @@ async def _run(
     idle = IdleTimer(options.idle_timeout, nursery, state, dispatcher)
     check, limit = TurnCheck(options).check, options.max_buffered_bytes
     router = Router(state, requests, dispatcher, runner, idle, check, limit, actor.wake)
-    prompter = Prompter(options, state, ending, requests, dispatcher, runner, idle, router)
-    ending.on_stop += [actor.stop, dispatcher.withdraw_all]
+    prepared = prepare(options)
+
+    async def meet(now: Options) -> ServerInfo:
+        return await shake_hands(now, prepared, state, requests, dispatcher, actor.stderr)
+
+    restart = Restart(options, prepared, nursery, state, ending, requests, actor, meet)
+    prompter = Prompter(options, state, ending, requests, dispatcher, runner, idle, router, restart)
+
+    def stop_the_cli() -> None:
+        router.defer_continued()
+        if router.is_deferring and state.end is not End.EXITED:
+            nursery.start_soon(stop_once_deferred)
+        else:
+            actor.stop()
+
+    @trio.lowlevel.enable_ki_protection
+    async def stop_once_deferred() -> None:
+        with trio.move_on_after(_DEFER_GRACE, shield=True):
+            await router.wait_until_deferred()
+        actor.stop()
+
+    ending.on_stop += [stop_the_cli, dispatcher.withdraw_all]
 
     def is_at_rest() -> bool:
-        return not (state.end or prompter.busy or dispatcher.busy) and actor.child.is_alone()
+        is_used = state.end or prompter.busy or dispatcher.busy or restart.has_happened
+        return not is_used and actor.child.is_alone()
 
     handle = SessionHandle(
         request=partial(requests.ask, limit=math.inf),
@@ -83,8 +109,9 @@ async def _run(
     async def start_then_stop() -> None:
         """The one task that a cancellation reaches first: it stops the CLI."""
         try:
-            info = await shake_hands(options, launch, state, requests, dispatcher, actor.stderr)
-            about = About(options, actor.pid, info, list(dispatcher.servers))
+            info = await meet(options)
+            await prompter.keep_deferred()
+            about = About(options, lambda: actor.pid, info, list(dispatcher.servers))
             task_status.started(Session(about, state, ending, requests, prompter))
             await ending.stopping.wait()
         finally:
@@ -92,10 +119,11 @@ async def _run(
             nursery.cancel_scope.cancel()
 
     try:
-        launch = await runner.open(handle, prepare(options))
-        actor.start(options, launch)
+        actor.start(options, await runner.open(handle, prepared))
         nursery.start_soon(start_then_stop)
         await actor.run(router, None if has_history(options) else 0.0)
+        while await restart.start_next(runner):
+            await actor.run(router, state.total_cost_usd)
     finally:
         code, unprompted = actor.exit or (None, False)
         ending.stop(End.EXITED)

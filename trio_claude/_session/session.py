@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from types import TracebackType
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from .._options.options import Options
 from .._protocol.control.prompts import PromptInput
 from .._protocol.control.replies import ServerInfo
 from .._protocol.control.requests import INTERRUPT, Request
+from .._protocol.messages.blocks import ToolUseBlock
 from .._protocol.messages.conversation import Message
 from .._protocol.messages.result import ResultMessage
 from .._protocol.state import CLOSED, End, Prompt, State
@@ -27,10 +28,10 @@ from .turns.turn import Turn
 
 
 class About(NamedTuple):
-    """What does not change while a CLI runs."""
+    """What does not change while a session is open."""
 
     options: Options
-    pid: int
+    pid: Callable[[], int]
     server_info: ServerInfo
     own_servers: Sequence[str]
 
@@ -55,8 +56,8 @@ class Session(Controls, trio.abc.AsyncResource):
 
     @property
     def pid(self) -> int:
-        """The CLI's process id."""
-        return self._about.pid
+        """The CLI's process id. Continuing a deferred turn starts another CLI."""
+        return self._about.pid()
 
     @property
     def session_id(self) -> str | None:
@@ -72,6 +73,11 @@ class Session(Controls, trio.abc.AsyncResource):
     def server_info(self) -> ServerInfo:
         """The CLI's version, commands, models and account."""
         return self._about.server_info
+
+    @property
+    def deferred(self) -> ToolUseBlock | None:
+        """The call that waits for `continue_turn`, from this session or the one that it resumes."""
+        return self._state.deferral.deferred if self._state.deferral else None
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
@@ -118,10 +124,11 @@ class Session(Controls, trio.abc.AsyncResource):
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
     async def continue_turn(self) -> AsyncIterator[Turn]:
-        """Yield the rest of a turn whose tool call was deferred, in a session that resumes it.
+        """Yield the rest of a turn whose tool call was deferred, here or in the session resumed.
 
-        The hook is asked again once this is entered. It must come before any prompt, and raises
-        `RuntimeError` if nothing is deferred. Leaving early interrupts it, as with `turn`.
+        The hook is asked again once this is entered; cancelled before that, the call stays
+        deferred. It must come before any prompt, and raises `RuntimeError` if nothing is deferred.
+        Leaving early interrupts it, as with `turn`.
         """
         self._prompter.refuse_deadlock("continue a turn")
         async with self._turn(None) as active:
@@ -182,6 +189,7 @@ class Session(Controls, trio.abc.AsyncResource):
 
         Returns when the CLI has acknowledged it. A cancelled call may still take effect.
         """
+        await self._prompter.settle()
         await self._request(INTERRUPT)
 
     async def wait_idle(self) -> None:

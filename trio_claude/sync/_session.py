@@ -10,6 +10,7 @@ from typing import Any, Self, overload
 from .._portal.proxies import session
 from .._protocol.control.prompts import PromptInput
 from .._protocol.control.replies import ServerInfo
+from .._protocol.messages.blocks import ToolUseBlock
 from .._protocol.messages.conversation import Message
 from .._protocol.messages.result import ResultMessage
 from ._controls import Controls
@@ -29,7 +30,7 @@ class Session(Controls):
 
     @property
     def pid(self) -> int:
-        """The CLI's process id."""
+        """The CLI's process id. Continuing a deferred turn starts another CLI."""
         return self._proxy.pid
 
     @property
@@ -46,6 +47,11 @@ class Session(Controls):
     def server_info(self) -> ServerInfo:
         """The CLI's version, commands, models and account."""
         return self._proxy.server_info
+
+    @property
+    def deferred(self) -> ToolUseBlock | None:
+        """The call that waits for `continue_turn`, from this session or the one that it resumes."""
+        return self._proxy.deferred
 
     def turn(
         self,
@@ -95,10 +101,11 @@ class Session(Controls):
         return SharedTurn(started, self._scope)
 
     def continue_turn(self, *, timeout: float | None = None) -> AbstractContextManager[Turn, None]:
-        """Yield the rest of a turn whose tool call was deferred, in a session that resumes it.
+        """Yield the rest of a turn whose tool call was deferred, here or in the session resumed.
 
-        The hook is asked again once this is entered. It must come before any prompt, and raises
-        `RuntimeError` if nothing is deferred. Leaving early interrupts it, as with `turn`.
+        The hook is asked again once this is entered; cancelled before that, the call stays
+        deferred. It must come before any prompt, and raises `RuntimeError` if nothing is deferred.
+        Leaving early interrupts it, as with `turn`.
         """
         return self._scope.block(self._proxy.continue_turn(), Turn, timeout)
 

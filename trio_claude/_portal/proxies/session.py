@@ -16,6 +16,7 @@ from ..._groups import lone_error
 from ..._options.options import Options
 from ..._protocol.control.prompts import PromptInput
 from ..._protocol.control.replies import ServerInfo
+from ..._protocol.messages.blocks import ToolUseBlock
 from ..._protocol.messages.conversation import Message
 from ..._protocol.messages.envelope import size_of
 from ..._protocol.messages.result import ResultMessage
@@ -47,7 +48,7 @@ class Session(Controls):
 
     @property
     def pid(self) -> int:
-        """The CLI's process id."""
+        """The CLI's process id. Continuing a deferred turn starts another CLI."""
         return self._real.pid
 
     @property
@@ -64,6 +65,11 @@ class Session(Controls):
     def server_info(self) -> ServerInfo:
         """The CLI's version, commands, models and account."""
         return self._real.server_info
+
+    @property
+    def deferred(self) -> ToolUseBlock | None:
+        """The call that waits for `continue_turn`, from this session or the one that it resumes."""
+        return self._real.deferred
 
     def turn(
         self, prompt: PromptInput, *, expand: bool = False, rewind_on_failure: bool = False
@@ -116,10 +122,11 @@ class Session(Controls):
         return turn
 
     def continue_turn(self) -> AbstractAsyncContextManager[Turn, None]:
-        """Yield the rest of a turn whose tool call was deferred, in a session that resumes it.
+        """Yield the rest of a turn whose tool call was deferred, here or in the session resumed.
 
-        The hook is asked again once this is entered. It must come before any prompt, and raises
-        `RuntimeError` if nothing is deferred. Leaving early interrupts it, as with `turn`.
+        The hook is asked again once this is entered; cancelled before that, the call stays
+        deferred. It must come before any prompt, and raises `RuntimeError` if nothing is deferred.
+        Leaving early interrupts it, as with `turn`.
         """
         return turn_block(self._face, self._real.continue_turn)
 

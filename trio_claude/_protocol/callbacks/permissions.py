@@ -85,7 +85,7 @@ class Ask(msgspec.Struct, frozen=True):
 
 
 class Defer(msgspec.Struct, frozen=True):
-    """From a `PreToolUse` hook: end the turn here, and ask again when the session is resumed."""
+    """From a `PreToolUse` hook: end the turn here, and ask again in `Session.continue_turn`."""
 
 
 class Deny(msgspec.Struct, frozen=True):

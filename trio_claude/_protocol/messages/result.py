@@ -218,7 +218,7 @@ _MORE = "See this error's .result for more."
 _COMMAND_ADVICE = "Session.server_info.commands lists the /commands that work here."
 _ADVICE = {
     "stop_hook_prevented": "A Stop hook ended it. Check the hooks in the CLI's settings.",
-    "tool_deferred": "A hook deferred a tool call. Resume the session, and use continue_turn.",
+    "tool_deferred": "A hook deferred a tool call. Session.continue_turn goes on with it.",
     UNANSWERED: "A UserPromptSubmit hook may have denied it. The session is still usable.",
     "prompt_too_long": "Send less, or compact the conversation.",
     "max_turns": "Raise Options.max_turns, or ask for less at once.",

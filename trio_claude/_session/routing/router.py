@@ -10,13 +10,19 @@ import trio
 from ..._callbacks.caller import caller_of
 from ..._callbacks.dispatcher import Dispatcher
 from ..._protocol.callbacks.hook_answers import deferral
-from ..._protocol.control.frames import ControlCancel, ControlRequest, ControlResponse, Reply
+from ..._protocol.control.frames import (
+    ControlCancel,
+    ControlRequest,
+    ControlResponse,
+    Reply,
+    refusal,
+)
 from ..._protocol.decoding.lines import Frame
 from ..._protocol.errors import BufferLimitError
 from ..._protocol.messages.conversation import Message
 from ..._protocol.messages.result import ResultMessage
 from ..._protocol.messages.system import InitMessage
-from ..._protocol.state import Continued, Decision, Deliver, Ended, Prompt, State
+from ..._protocol.state import CLOSED, Continued, Decision, Deliver, Ended, Prompt, State
 from ..seam.runner import ExtensionRunner
 from .idle import IdleTimer
 from .mailbox import TurnMailbox, UnclaimedMailbox
@@ -44,7 +50,7 @@ class Router:
         # A turn that the CLI is continuing. Its callbacks wait until the program has taken it.
         self.continued: TurnMailbox | None = None
         self._waiting_calls: dict[str, ControlRequest] = {}
-        self._deferring = False  # whether that turn was refused, and is to be deferred again
+        self._deferring = True  # whether nobody wants that turn, so its call is deferred again
         self._state = state
         self._requests = requests
         self._dispatcher = dispatcher
@@ -75,6 +81,10 @@ class Router:
         self._contexts[prompt] = contextvars.copy_context()
         self.unclaimed.in_use |= not prompt.quiet
 
+    def want_continued(self, prompt: Prompt) -> None:
+        self._state.want_continuation(prompt)
+        self._deferring = False
+
     def take_continued(self, turn: TurnMailbox) -> None:
         self.continued = None
         if not turn.ended.is_set():
@@ -82,10 +92,22 @@ class Router:
         self._go_through_waiting_calls()
 
     def defer_continued(self) -> None:
-        """Ending the session with its hook unanswered would record the call as rejected."""
-        self._deferring = True
-        self._state.expect_deferral()
+        self._state.want_continuation(None)
+        self._deferring = self.continued is None or self._state.at_deferred_call
+        if self._state.end and self.is_deferring:
+            # The CLI may be waiting for an MCP server of ours, which is about to be cancelled.
+            for request_id in self._dispatcher.unanswered:
+                self._requests.answer(refusal(request_id, CLOSED))
         self._go_through_waiting_calls()
+
+    @property
+    def is_deferring(self) -> bool:
+        """Meanwhile an interrupt, or the CLI's end, would record the call as rejected."""
+        return self._deferring and self.continued is not None and self._state.at_deferred_call
+
+    async def wait_until_deferred(self) -> None:
+        while self.is_deferring:
+            await self._changed.park()
 
     def _go_through_waiting_calls(self) -> None:
         calls, self._waiting_calls = self._waiting_calls, {}
@@ -174,6 +196,7 @@ class Router:
                     self._leave_unclaimed(messages)
                 case InitMessage():
                     inits.append(decision)
+                    self._deferring = False  # it is past that call
                 case ResultMessage():
                     self._extensions.hold_result(decision)
                 case Ended(prompt):
@@ -187,7 +210,7 @@ class Router:
                 case ControlCancel(request_id):
                     self._waiting_calls.pop(request_id, None)
                     self._dispatcher.withdraw(request_id)
-        if not self._state.busy:
+        if not self._state.busy or (inits and self.continued):
             self._changed.unpark_all()
         for init in inits:  # last, since it may raise
             self._check_init(init)
@@ -195,7 +218,10 @@ class Router:
     def _on_call(self, call: ControlRequest) -> None:
         match call.request if self.continued else None:
             case {"input": {"hook_event_name": "PreToolUse"}} if self._deferring:
+                self._state.expect_deferral()
                 self._requests.answer(Reply(call.request_id, response=deferral()))
+            case {"subtype": "mcp_message"} if self._state.end:
+                self._requests.answer(refusal(call.request_id, CLOSED))
             case {"subtype": "hook_callback"} if self._deferring:
                 self._start_callback(call)
             case {"subtype": "hook_callback" | "can_use_tool"}:
@@ -214,6 +240,8 @@ class Router:
             self._turn.close()
             self._turn.ended.set()
             self._turn = None
+            if self._deferring and self.continued and prompt.result and prompt.result.deferred:
+                self.continued = None  # as if it had never begun
         self._last_context = self._contexts.pop(prompt, self._last_context)
         self._extensions.on_turn_end(prompt)
 

@@ -35,7 +35,7 @@ async def shake_hands(
     prompted = {"systemPrompt", "appendSystemPrompt"} & fields.keys()
     if has_history(options) and (prompted or any("system-prompt" in f for f in options.extra_args)):
         fields["systemPromptSnapshot"] = False  # or the conversation keeps the one it began with
-    hooks = [each[:3] for each in dispatcher.registrations]
+    hooks = [each[:3] for each in dispatcher.registrations(resuming=has_history(options))]
     try:
         reply = await ask(
             initialize(fields | dict(options.extra_initialize), list(dispatcher.servers), hooks)

@@ -9,12 +9,11 @@ import trio
 
 from ..._callbacks.caller import caller_of
 from ..._callbacks.dispatcher import Dispatcher
-from ..._errors import ClaudeError
 from ..._options.options import Options
 from ..._protocol.messages.result import ResultMessage
-from ..._protocol.state import Prompt, State
-from ..._waiting import set_within
+from ..._protocol.state import Phase, Prompt, State
 from ..ending import Ending
+from ..restart import Restart
 from ..routing.idle import IdleTimer
 from ..routing.mailbox import TurnMailbox
 from ..routing.requests import Requests
@@ -22,8 +21,6 @@ from ..routing.router import Router
 from ..seam.runner import ExtensionRunner
 from .active import ActiveTurn
 from .unclaimed import Unclaimed
-
-_DEFER_LIMIT = 10.0  # reached only if no hook matches the call
 
 
 class Prompter:
@@ -37,6 +34,7 @@ class Prompter:
         extensions: ExtensionRunner,
         idle: IdleTimer,
         router: Router,
+        restart: Restart,
     ) -> None:
         self.in_callback = dispatcher.in_callback
         self._options = options
@@ -47,10 +45,12 @@ class Prompter:
         self._extensions = extensions
         self._idle = idle
         self._router = router
+        self._restart = restart
         # Turns run one at a time, in order. Not a Lock: whichever task reads a result frees it.
         self._vacancy = trio.Semaphore(1)
         self._holder: object = None
         self._continuing = trio.Lock()
+        self._inherited = False  # whether an earlier session deferred the call that is waiting
 
     @property
     def busy(self) -> bool:
@@ -71,15 +71,15 @@ class Prompter:
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
     async def turn(self, prompt: Prompt | None) -> AsyncIterator[ActiveTurn]:
-        """A turn for that prompt, or with none, the one that the CLI is continuing."""
+        """A turn for that prompt, or with none, the rest of the one that was deferred."""
         line = prompt.line() if prompt else b""
         free = await self._wait_in_line()
         try:
             mailbox = await (self._open_turn(prompt, line) if prompt else self._take_continued())
             if mailbox is None:
                 raise RuntimeError(
-                    "There is no deferred turn to continue. Open a session with resume set to the "
-                    "session_id of a result that has `deferred`, and call this before any prompt."
+                    "There is no deferred turn to continue. Call this after a result that has "
+                    "`deferred` and before any prompt, in its session or one that resumes it."
                 )
             active = ActiveTurn(
                 mailbox,
@@ -153,31 +153,66 @@ class Prompter:
         await self._ending.check_open()
         try:
             await self._extensions.before_turn(prompt)
-            if alone and self._state.busy:  # another task has sent one meanwhile
-                await self._router.wait_until_free()
+            # Another task may have begun something meanwhile.
+            while self._restart.is_under_way or (alone and self._state.busy):
+                await self._restart.wait()
+                if alone:
+                    await self._router.wait_until_free()
                 await self._ending.check_open()
         except BaseException:
             self._extensions.on_turn_end(prompt)
             raise
 
-    async def _take_continued(self) -> TurnMailbox | None:
-        """If it is refused, its call is deferred again, and is there for a later session."""
+    async def keep_deferred(self) -> None:
+        """A CLI goes on with a deferred call as it starts. Nobody has asked for that yet."""
+        with trio.move_on_after(self._options.startup_timeout):
+            await self._router.wait_until_deferred()
+        await self._ending.check_open()
+        self._inherited = self._state.deferral is not None
+
+    async def settle(self) -> None:
+        """Wait until a deferred call is not in mid-air. Otherwise this does not yield."""
+        await self._restart.wait()
+        await self._router.wait_until_deferred()
+
+    async def _take_continued(self, *, only_inherited: bool = False) -> TurnMailbox | None:
+        """If this is refused or cancelled, the call stays deferred."""
         async with self._continuing:
+            await self.settle()
             await self._ending.check_open()
+            if turn := self._router.continued:  # it got past its call without asking a hook
+                if not turn.ended.is_set():
+                    await self._extensions.before_turn(turn.prompt)
+            elif self._inherited or not only_inherited:
+                await self._router.wait_until_free()
+                await self._ending.check_open()
+                if self._state.deferral:
+                    await self._go_on(Prompt.continuation())
+            self._inherited = False
             if turn := self._router.continued:
-                try:
-                    if not turn.ended.is_set():
-                        await self._extensions.before_turn(turn.prompt)
-                except ClaudeError:
-                    self._router.defer_continued()
-                    await set_within(turn.ended, _DEFER_LIMIT)
-                    raise
                 self._router.take_continued(turn)
             return turn
 
+    async def _go_on(self, prompt: Prompt) -> None:
+        self._restart.plan()  # here, a refusal leaves the session usable
+        await self._admit(prompt, alone=True)
+        try:
+            if self._state.deferral:
+                self._router.want_continued(prompt)
+                self._restart.begin()
+                await self._restart.wait()
+                await self._ending.check_open()
+        except BaseException:
+            self._router.defer_continued()
+            raise
+        finally:
+            if prompt.phase is Phase.QUEUED:  # no CLI took it up
+                self._extensions.on_turn_end(prompt)
+
     async def _pass_over_continued(self) -> None:
-        """The program is doing something else, so that turn goes on as a prompt that was sent."""
-        if self._router.continued and (turn := await self._take_continued()):
+        """The program does something else, so an earlier session's turn goes on as if sent."""
+        is_waiting = self._inherited or self._router.continued
+        if is_waiting and (turn := await self._take_continued(only_inherited=True)):
             self._router.disown(turn)
 
     async def wait_idle(self) -> None:

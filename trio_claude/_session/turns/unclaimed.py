@@ -44,7 +44,7 @@ class Unclaimed:
         return self
 
     async def __anext__(self) -> Message:
-        if self._router.continued and not self._state.end:
+        if not self._state.end:
             await self._pass_over_continued()
         message = await self._mailbox.receive(self._at_end)
         if type(message) is ResultMessage:
