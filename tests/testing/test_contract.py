@@ -138,6 +138,25 @@ async def test_the_fake_reads_matchers_as_the_real_cli():
     assert await called_by(FakeCLI([TOUCH, "Done"]).options) == set(hits)
 
 
+async def test_the_fake_keeps_and_drops_a_deferred_call_as_the_real_cli(run_fake):
+    async def fates(make_options):
+        options = make_options(hooks=[tc.Hook("PreToolUse", lambda call: tc.Defer())])
+        first = await tc.ask("Go.", options)
+        options = options.replace(resume=first.session_id)
+        async with tc.open_session(options.replace(tools=["Read"])) as session:
+            async with session.continue_turn() as turn:
+                seen = [[each async for each in turn][-1].terminal_reason]
+        async with tc.open_session(options) as session:
+            await session.add_context("By the way.")
+            seen.append(session.deferred == first.deferred)
+            return [*seen, (await session.ask("Next.")).text, session.deferred]
+
+    async with open_scripted_model([TOUCH, "Done"]) as model:
+        real = await fates(model.options)
+    assert real == ["tool_deferred_unavailable", True, "Done", None]
+    assert await fates(partial(run_fake, FakeCLI([TOUCH, "Done"]))) == real
+
+
 @pytest.mark.parametrize("decision", [tc.Allow(), tc.Deny("no"), tc.Defer()], ids=repr)
 async def test_the_fake_defers_and_goes_on_as_the_real_cli(run_fake, decision):
     async def outlines(make_options):
