@@ -135,6 +135,9 @@ class Face:
     def start_turn(self, session, *args, **kwargs):
         return session.start_turn(*args, **kwargs)
 
+    def start_continued_turn(self, session):
+        return session.start_continued_turn()
+
     def callback(self, function):
         """For a callback that calls the library."""
         return function
@@ -186,6 +189,9 @@ class OnTrio(Face):
 
     def start_turn(self, session, *args, **kwargs):
         return session.start_turn(self._nursery, *args, **kwargs)
+
+    def start_continued_turn(self, session):
+        return session.start_continued_turn(self._nursery)
 
     @asynccontextmanager
     async def within(self, seconds):

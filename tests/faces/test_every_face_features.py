@@ -146,6 +146,20 @@ async def test_a_deferred_call_is_continued_after_a_resume_from_a_store(face, mo
     assert (log.read_text(), turn.result.session_id) == ("ran\n", first.session_id)
 
 
+@on_every_face
+async def test_a_deferred_call_goes_on_as_a_shared_turn_in_its_own_session(face):
+    ran, verdicts = [], iter([tc.Defer(), tc.Allow()])
+    fake = FakeCLI([bash("deploy"), "Done."], tool_outputs={"Bash": ran.append})
+    options = fake.options(hooks=[tc.Hook("PreToolUse", lambda call: next(verdicts))])
+    async with face.open_session(options) as session:
+        assert (await session.ask("Go.")).deferred.id == session.deferred.id
+        turn = await face.start_continued_turn(session)
+        assert (await turn.wait()).text == "".join(await collect(turn.text_stream())) == "Done."
+        with pytest.raises(RuntimeError, match="no deferred turn"):
+            await face.start_continued_turn(session)
+    assert ran == [{"command": "deploy"}]
+
+
 async def texts(conversations, id, **arguments):
     return [getattr(m, "text", "") for m in await conversations.read(id=id, **arguments)]
 

@@ -10,8 +10,9 @@ from trio_claude import aio, sync
 from trio_claude.conversations import Conversations
 
 # What a face spells in its own way, on purpose.
-OWN_PARAMETERS = {"connect", "Session.start_turn", "Conversations.copy_to"}
-OWN_SUMMARIES = {"connect", "Session.start_turn", "Session.aclose"}
+TAKE_A_NURSERY = {"connect", "Session.start_turn", "Session.start_continued_turn"}
+OWN_PARAMETERS = {*TAKE_A_NURSERY, "Conversations.copy_to"}
+OWN_SUMMARIES = {*TAKE_A_NURSERY, "Session.aclose"}
 
 
 def members(face):

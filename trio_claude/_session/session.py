@@ -109,15 +109,25 @@ class Session(Controls, trio.abc.AsyncResource):
         Cancelling that nursery interrupts the turn. Its failure goes to its readers, never to the
         nursery. If this call is cancelled, no turn is left running.
         """
+        self._prompter.refuse_deadlock("start a turn")
+        return await self._share(nursery, Prompt.new(prompt, expand=expand))
 
+    async def start_continued_turn(self, nursery: trio.Nursery) -> SharedTurn:
+        """Run the rest of a turn whose tool call was deferred, as a task of `nursery`.
+
+        It is to `continue_turn` as `start_turn` is to `turn`.
+        """
+        self._prompter.refuse_deadlock("continue a turn")
+        return await self._share(nursery, None)
+
+    async def _share(self, nursery: trio.Nursery, prompt: Prompt | None) -> SharedTurn:
         @trio.lowlevel.enable_ki_protection
         async def run(task_status: trio.TaskStatus[SharedTurn]) -> None:
-            async with self._turn(Prompt.new(prompt, expand=expand)) as active:
+            async with self._turn(prompt) as active:
                 history = History(active)
                 task_status.started(SharedTurn(history))
                 await history.record()
 
-        self._prompter.refuse_deadlock("start a turn")
         turn: SharedTurn = await nursery.start(run, name="trio_claude shared turn")
         return turn
 

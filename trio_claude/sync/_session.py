@@ -100,6 +100,16 @@ class Session(Controls):
         started = self._scope.call(self._proxy.start_turn(content, expand=expand), timeout)
         return SharedTurn(started, self._scope)
 
+    def start_continued_turn(
+        self, nursery: None = None, *, timeout: float | None = None
+    ) -> SharedTurn:
+        """Run the rest of a turn whose tool call was deferred, whether or not it is read.
+
+        It is to `continue_turn` as `start_turn` is to `turn`, and needs no nursery.
+        """
+        started = self._scope.call(self._proxy.start_continued_turn(), timeout)
+        return SharedTurn(started, self._scope)
+
     def continue_turn(self, *, timeout: float | None = None) -> AbstractContextManager[Turn, None]:
         """Yield the rest of a turn whose tool call was deferred, here or in the session resumed.
 

@@ -104,11 +104,22 @@ class Session(Controls):
         """
         group: Any = None if prompt is None else nursery
         content: Any = nursery if prompt is None else prompt
-        face = self._face
-        real = await face.call(
-            lambda: self._real.start_turn(face.portal.nursery, content, expand=expand),
-            undo=shared.SharedTurn.cancel,
+        return await self._share(
+            lambda within: self._real.start_turn(within, content, expand=expand), group
         )
+
+    async def start_continued_turn(self, nursery: TaskGroup | None = None) -> SharedTurn:
+        """Run the rest of a turn whose tool call was deferred, whether or not it is read.
+
+        It is to `continue_turn` as `start_turn` is to `turn`.
+        """
+        return await self._share(self._real.start_continued_turn, nursery)
+
+    async def _share(
+        self, start: Callable[[trio.Nursery], Awaitable[shared.SharedTurn]], group: TaskGroup | None
+    ) -> SharedTurn:
+        face = self._face
+        real = await face.call(lambda: start(face.portal.nursery), undo=shared.SharedTurn.cancel)
         turn = SharedTurn(face, real)
         if group is not None:
             waiting = face.call(partial(shared.wait_or_interrupt, real))
