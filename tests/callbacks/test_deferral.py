@@ -196,6 +196,27 @@ async def test_typed_output_comes_after_a_deferral_and_is_not_itself_deferred(mo
         assert (await go_on(session)).output(Report) == Report("done")
 
 
+async def test_the_call_that_goes_on_shows_in_its_turns_activity(model):
+    model.add(bash("echo out"), "Done.")
+    async with tc.open_session(
+        model.options(hooks=Person(tc.Defer(), tc.Allow()).hooks)
+    ) as session:
+        call = (await session.ask("Go.")).deferred
+        async with session.continue_turn() as turn:
+            started, finished = [each async for each in turn.activity()]
+    assert (started, finished.output) == (tc.ToolStarted(call.id, "Bash", call.input), "out")
+
+
+async def test_each_continuation_is_a_response_with_an_id_of_its_own():
+    hooks, ids = Person(*[tc.Defer(), tc.Allow()] * 2).hooks, set()
+    async with tc.open_session(FakeCLI([LOG, LOG, "Done."]).options(hooks=hooks)) as session:
+        await session.ask("Go.")
+        while session.deferred:
+            async with session.continue_turn() as turn:
+                ids.add((await turn.response()).id)
+    assert len(ids) == 2
+
+
 async def test_a_prompt_drops_a_call_that_this_session_deferred(model):
     model.add(LOG)
     async with tc.open_session(model.options(hooks=Person(tc.Defer()).hooks)) as session:

@@ -16,6 +16,7 @@ SAMPLE = [
     ("tracing", "subagents"),
     ("undo", "subagents"),
     ("deferred-bash", "budget"),
+    ("tracing", "deferred-bash"),
 ]
 
 

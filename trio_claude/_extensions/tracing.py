@@ -98,6 +98,9 @@ class Tracing(Extension):
             case {"message": {"params": {"_meta": {"claudecode/toolUseId": str(id)}}}}:
                 self._record(self._tracker.start(id))
                 span = self._tools.get(id, span)
+            case {"input": {"hook_event_name": "PreToolUse", "tool_use_id": str(id)}}:
+                for call in (p.call for p in self._turns if p.call and p.call.id == id):
+                    self._record(self._tracker.go_on(call))
         if span:
             context.attach(trace.set_span_in_context(span))  # the context is the callback's alone
 

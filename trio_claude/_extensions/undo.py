@@ -70,7 +70,7 @@ class Undo(Extension):
                     "checkpoints, and persist_session=False keeps none. Leave one of them out."
                 )
             self._watched = prompt, Edits(prompt.id, hooked=self._hooked)
-        if self._deferred and not prompt.content:
+        if self._deferred and prompt.is_continuation:
             self._deferred.go_on()
             prompt.rewind_on_failure, self._watched = True, (prompt, self._deferred)
         elif not prompt.quiet:

@@ -49,6 +49,7 @@ from .control.frames import (
 )
 from .control.prompts import PromptInput, check_prompt, prompt_line
 from .decoding.lines import Frame
+from .messages.blocks import ToolUseBlock
 from .messages.conversation import AssistantMessage, Message, PartialMessage
 from .messages.result import (
     ABORTED,
@@ -94,6 +95,7 @@ class Prompt:
     deferral_expected: bool = False
     timed_out_after: float | None = None
     result: ResultMessage | None = None
+    call: ToolUseBlock | None = None  # the deferred one, which a continuation begins with
 
     @classmethod
     def new(
@@ -109,6 +111,10 @@ class Prompt:
     @classmethod
     def continuation(cls) -> Prompt:
         return cls(_CONTINUATION)
+
+    @property
+    def is_continuation(self) -> bool:
+        return self.id == _CONTINUATION
 
     def line(self) -> bytes:
         return prompt_line(self.id, self.content, expand=self.expand, quiet=self.quiet)

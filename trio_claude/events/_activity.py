@@ -89,6 +89,15 @@ class ToolTracker:
         cut = ToolResultBlock("", "The turn ended before this call did.", is_error=True)
         return [item for call in running[::-1] for item in self._finish(call, cut, None)]
 
+    def go_on(self, call: ToolUseBlock | None) -> list[Activity]:
+        """The turn begins with this deferred call, which the CLI does not announce again."""
+        if call is None:
+            return []
+        self._open[None].setdefault(
+            call.id, _Call(ToolStarted(call.id, call.name, call.input), None)
+        )
+        return self.start(call.id)
+
     def start(self, id: str) -> list[Activity]:
         """The call is known to be running, whatever its place."""
         found = [

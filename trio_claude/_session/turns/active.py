@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import uuid
 from collections.abc import Callable, Mapping
 
 import trio
@@ -54,6 +55,7 @@ class ActiveTurn:
         self._extensions = extensions
         self._guard_times = guard_times
         self._free = free
+        self._id = str(uuid.uuid4()) if self.prompt.is_continuation else self.prompt.id
         self._model = state.model or options.model or "claude"
         self._allowance = max(sent - _SMALL_PROMPT, 0) * _SECONDS_PER_PROMPT_BYTE
         self._withheld: ClaudeError | None = None  # an extension's, in place of the result
@@ -136,7 +138,7 @@ class ActiveTurn:
 
     def translator(self) -> Translator:
         return Translator(
-            id=f"resp_{self.prompt.id.replace('-', '')}",
+            id=f"resp_{self._id.replace('-', '')}",
             model=self._model,
             created_at=int(time.time()),
         )

@@ -187,7 +187,9 @@ class Prompter:
                 await self._router.wait_until_free()
                 await self._ending.check_open()
                 if self._state.deferral:
-                    await self._go_on(Prompt.continuation())
+                    prompt = Prompt.continuation()
+                    prompt.call = self._state.deferral.deferred
+                    await self._go_on(prompt)
             self._inherited = False
             if turn := self._router.continued:
                 self._router.take_continued(turn)

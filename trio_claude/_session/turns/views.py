@@ -65,7 +65,7 @@ class ActivityStream:
         self._messages = messages
         self._active = active
         self._tracker = active.tracker()
-        self._ready: deque[Activity] = deque()
+        self._ready: deque[Activity] = deque(self._tracker.go_on(active.prompt.call))
 
     def __aiter__(self) -> Self:
         return self
