@@ -279,6 +279,22 @@ async def test_a_deferred_turn_is_undone_whole_if_its_continuation_fails(model, 
     assert contents(model.cwd) == ({"again": ""} if asked_for else edited)
 
 
+async def test_a_later_session_undoes_a_turn_from_its_deferred_call_on(model):
+    answers = iter([None, tc.Defer(), None, None])
+    hook = tc.Hook("PreToolUse", lambda call: next(answers))
+    model.add(writes("before"), writes("deferred"), writes("after"), HttpError(400))
+    options = model.options(allowed_tools=TOOLS, hooks=[hook])
+    options = options.replace(resume=(await tc.ask("Go.", options)).session_id)
+    async with tc.open_session(options) as session:
+        with pytest.raises(tc.OptionsError, match="enable_file_checkpointing"):
+            await session.continue_turn(rewind_on_failure=True).__aenter__()
+    async with tc.open_session(options.replace(enable_file_checkpointing=True)) as session:
+        with pytest.raises(tc.TurnFailedError):
+            async with session.continue_turn(rewind_on_failure=True) as turn:
+                await turn.wait()
+    assert (contents(model.cwd), next(answers, "all asked")) == ({"before": "new"}, "all asked")
+
+
 def test_a_call_that_is_interrupted_counts_as_having_run(tmp_path):
     """The real CLI cannot be stopped at that moment, before it reports the call."""
     file = tmp_path / "a"

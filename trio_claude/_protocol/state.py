@@ -109,8 +109,8 @@ class Prompt:
         return cls(str(uuid.uuid4()), check_prompt(content), expand, quiet, rewind_on_failure)
 
     @classmethod
-    def continuation(cls) -> Prompt:
-        return cls(_CONTINUATION)
+    def continuation(cls, *, rewind_on_failure: bool = False) -> Prompt:
+        return cls(_CONTINUATION, rewind_on_failure=rewind_on_failure)
 
     @property
     def is_continuation(self) -> bool:

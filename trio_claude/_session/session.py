@@ -95,8 +95,6 @@ class Session(Controls, trio.abc.AsyncResource):
         raises `RewindError`. It needs `Options.enable_file_checkpointing`.
         """
         self._prompter.refuse_deadlock("start a turn")
-        if rewind_on_failure and not self._options.enable_file_checkpointing:
-            raise OptionsError("rewind_on_failure needs Options(enable_file_checkpointing=True).")
         new = Prompt.new(prompt, expand=expand, rewind_on_failure=rewind_on_failure)
         async with self._turn(new) as active:
             yield Turn(active)
@@ -118,9 +116,9 @@ class Session(Controls, trio.abc.AsyncResource):
         It is to `continue_turn` as `start_turn` is to `turn`.
         """
         self._prompter.refuse_deadlock("continue a turn")
-        return await self._share(nursery, None)
+        return await self._share(nursery, Prompt.continuation())
 
-    async def _share(self, nursery: trio.Nursery, prompt: Prompt | None) -> SharedTurn:
+    async def _share(self, nursery: trio.Nursery, prompt: Prompt) -> SharedTurn:
         @trio.lowlevel.enable_ki_protection
         async def run(task_status: trio.TaskStatus[SharedTurn]) -> None:
             async with self._turn(prompt) as active:
@@ -133,18 +131,21 @@ class Session(Controls, trio.abc.AsyncResource):
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
-    async def continue_turn(self) -> AsyncIterator[Turn]:
+    async def continue_turn(self, *, rewind_on_failure: bool = False) -> AsyncIterator[Turn]:
         """Yield the rest of a turn whose tool call was deferred, here or in the session resumed.
 
         The hook is asked again once this is entered; cancelled before that, the call stays
         deferred. It must come before any prompt, and raises `RuntimeError` if nothing is deferred.
-        Leaving early interrupts it, as with `turn`.
+        Leaving early and `rewind_on_failure` are as in `turn`, but edits that an earlier session
+        made stay.
         """
         self._prompter.refuse_deadlock("continue a turn")
-        async with self._turn(None) as active:
+        async with self._turn(Prompt.continuation(rewind_on_failure=rewind_on_failure)) as active:
             yield Turn(active)
 
-    def _turn(self, prompt: Prompt | None) -> AbstractAsyncContextManager[ActiveTurn]:
+    def _turn(self, prompt: Prompt) -> AbstractAsyncContextManager[ActiveTurn]:
+        if prompt.rewind_on_failure and not self._options.enable_file_checkpointing:
+            raise OptionsError("rewind_on_failure needs Options(enable_file_checkpointing=True).")
         self._check_not_handed_over()
         return self._prompter.turn(prompt)
 

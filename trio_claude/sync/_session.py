@@ -110,14 +110,18 @@ class Session(Controls):
         started = self._scope.call(self._proxy.start_continued_turn(), timeout)
         return SharedTurn(started, self._scope)
 
-    def continue_turn(self, *, timeout: float | None = None) -> AbstractContextManager[Turn, None]:
+    def continue_turn(
+        self, *, rewind_on_failure: bool = False, timeout: float | None = None
+    ) -> AbstractContextManager[Turn, None]:
         """Yield the rest of a turn whose tool call was deferred, here or in the session resumed.
 
         The hook is asked again once this is entered; cancelled before that, the call stays
         deferred. It must come before any prompt, and raises `RuntimeError` if nothing is deferred.
-        Leaving early interrupts it, as with `turn`.
+        Leaving early and `rewind_on_failure` are as in `turn`, but edits that an earlier session
+        made stay.
         """
-        return self._scope.block(self._proxy.continue_turn(), Turn, timeout)
+        block = self._proxy.continue_turn(rewind_on_failure=rewind_on_failure)
+        return self._scope.block(block, Turn, timeout)
 
     def ask(
         self,

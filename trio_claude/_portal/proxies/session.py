@@ -132,14 +132,18 @@ class Session(Controls):
             task.add_done_callback(lambda _: turn.cancel())  # if it was cancelled before it began
         return turn
 
-    def continue_turn(self) -> AbstractAsyncContextManager[Turn, None]:
+    def continue_turn(
+        self, *, rewind_on_failure: bool = False
+    ) -> AbstractAsyncContextManager[Turn, None]:
         """Yield the rest of a turn whose tool call was deferred, here or in the session resumed.
 
         The hook is asked again once this is entered; cancelled before that, the call stays
         deferred. It must come before any prompt, and raises `RuntimeError` if nothing is deferred.
-        Leaving early interrupts it, as with `turn`.
+        Leaving early and `rewind_on_failure` are as in `turn`, but edits that an earlier session
+        made stay.
         """
-        return turn_block(self._face, self._real.continue_turn)
+        start = partial(self._real.continue_turn, rewind_on_failure=rewind_on_failure)
+        return turn_block(self._face, start)
 
     async def ask(
         self, prompt: PromptInput, *, expand: bool = False, rewind_on_failure: bool = False

@@ -70,12 +70,14 @@ class Prompter:
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection
-    async def turn(self, prompt: Prompt | None) -> AsyncIterator[ActiveTurn]:
-        """A turn for that prompt, or with none, the rest of the one that was deferred."""
-        line = prompt.line() if prompt else b""
+    async def turn(self, prompt: Prompt) -> AsyncIterator[ActiveTurn]:
+        """A turn for that prompt, or for a continuation, the rest of the one that was deferred."""
+        line = b"" if prompt.is_continuation else prompt.line()
         free = await self._wait_in_line()
         try:
-            mailbox = await (self._open_turn(prompt, line) if prompt else self._take_continued())
+            mailbox = await (
+                self._open_turn(prompt, line) if line else self._take_continued(prompt)
+            )
             if mailbox is None:
                 raise RuntimeError(
                     "There is no deferred turn to continue. Call this after a result that has "
@@ -175,19 +177,21 @@ class Prompter:
         await self._restart.wait()
         await self._router.wait_until_deferred()
 
-    async def _take_continued(self, *, only_inherited: bool = False) -> TurnMailbox | None:
+    async def _take_continued(
+        self, prompt: Prompt, *, only_inherited: bool = False
+    ) -> TurnMailbox | None:
         """If this is refused or cancelled, the call stays deferred."""
         async with self._continuing:
             await self.settle()
             await self._ending.check_open()
             if turn := self._router.continued:  # it got past its call without asking a hook
                 if not turn.ended.is_set():
+                    turn.prompt.rewind_on_failure = prompt.rewind_on_failure
                     await self._extensions.before_turn(turn.prompt)
             elif self._inherited or not only_inherited:
                 await self._router.wait_until_free()
                 await self._ending.check_open()
                 if self._state.deferral:
-                    prompt = Prompt.continuation()
                     prompt.call = self._state.deferral.deferred
                     await self._go_on(prompt)
             self._inherited = False
@@ -213,8 +217,9 @@ class Prompter:
 
     async def _pass_over_continued(self) -> None:
         """The program does something else, so an earlier session's turn goes on as if sent."""
-        is_waiting = self._inherited or self._router.continued
-        if is_waiting and (turn := await self._take_continued(only_inherited=True)):
+        if not (self._inherited or self._router.continued):
+            return
+        if turn := await self._take_continued(Prompt.continuation(), only_inherited=True):
             self._router.disown(turn)
 
     async def wait_idle(self) -> None:
