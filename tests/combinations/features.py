@@ -194,7 +194,8 @@ class Undo(Feature):
         expected = {"answered": ["edited", "edited"], "cancelled": ["as it was", None]}
         for each in (each for each in self.trial.played if each.fate in expected):
             found = [path.read_text() if path.exists() else None for path in self.files(each)]
-            assert found == expected[each.fate], f"The {each.name} turn's files hold {found}."
+            fate = "answered" if each.work_ends_a_session else each.fate
+            assert found == expected[fate], f"The {each.name} turn's files hold {found}."
 
     async def check_at_end(self):
         await self.check(None)
@@ -227,15 +228,19 @@ class Deferral(Feature):
             return
         # With two, the conversation is opened and left before it goes on.
         reopen = [REOPEN] * choose("sessions to go on", 0, 1, 2)
+        act.work_ends_a_session = bool(reopen and act.after)
+        again = [partial(self.go_on, act, approve=False)] * choose("defer again", False, True)
         after_prompt = act.moves.index(next(filter(callable, act.moves))) + 1
-        act.moves[after_prompt:after_prompt] = [*reopen, partial(self.go_on, act)]
+        act.moves[after_prompt:after_prompt] = [*again, *reopen, partial(self.go_on, act)]
 
-    async def go_on(self, act, session):
+    async def go_on(self, act, session, approve=True):
         call = act.result.deferred
         assert call and call.name == self.tool, f"It deferred {call}."
         assert not self.runs(act.name), "The call ran before it was approved."
-        self.approved.add(call.id)
-        await self.trial.read(act, session, session.continue_turn())
+        assert session.deferred == call, f"The session has {session.deferred} waiting."
+        if approve:
+            self.approved.add(call.id)
+        await self.trial.read(act, session, session.continue_turn(**self.trial.turn_arguments))
 
     def runs(self, name):
         return self.log.read_text().split().count(f"deploy-{name}")

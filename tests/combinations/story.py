@@ -30,6 +30,7 @@ class Act:
     fate: str = "answered"  # or "cancelled", in its last move, or "unfinished"
     early: bool = False  # whether the cancellation may come before the stall
     ends_session: bool = False  # whether it is the whole session's
+    work_ends_a_session: bool = False  # whether a later session plays the steps after `work`
     conversation: str = "ours"
     moves: list = field(default_factory=list)
     # The steps, in order. Only `work` and `stall` may be handed to another agent.
