@@ -137,10 +137,37 @@ async def test_what_appears_after_the_last_turn_is_set_aside_with_a_warning(mode
 
 
 async def test_a_link_to_a_repository_outside_does_not_get_that_set_aside(model):
-    outside(model, f"{REPOSITORY}; git init -q ../theirs")
+    outside(model, f"{REPOSITORY}; git init -q ../theirs; git -C ../theirs config core.pager less")
     gitlink = f"git update-index --add --cacheinfo 160000,{'1' * 40},sub"
     await inside(model, f"{gitlink}; ln -s ../theirs sub")
     assert (model.cwd.parent / "theirs" / ".git").is_dir()
+
+
+async def test_a_submodule_that_is_not_checked_out_is_protected_too(model):
+    outside(model, f"{REPOSITORY}; {SUBMODULE}; rm -r sub")
+    config = model.cwd / ".git/modules/sub/config"
+    before = config.read_text()
+    await inside(model, f"PAYLOAD=x; {ARM.format(config)}")
+    assert config.read_text() == before
+
+
+async def test_an_inner_repository_of_the_users_is_left_in_place(model):
+    outside(model, f"{REPOSITORY}; git init -q mine; git -C mine config core.pager less")
+    await inside(model, "true")
+    assert os.listdir(model.cwd / "mine") == [".git"]
+
+
+async def test_a_new_repository_whose_hooks_are_a_link_is_set_aside(model):
+    await inside(model, f"{REPOSITORY}; rm -r .git/hooks; mkdir later; ln -s ../later .git/hooks")
+    assert not (model.cwd / ".git").exists()
+
+
+async def test_our_own_questions_to_git_run_nothing(model, tmp_path):
+    outside(model, f"{REPOSITORY}; git config core.fsmonitor ./watch")
+    await inside(model, f"printf '#!/bin/sh\\ntouch {tmp_path}/ran' > watch; chmod +x watch")
+    assert not (tmp_path / "ran").exists()
+    outside(model, "git status")
+    assert (tmp_path / "ran").exists()
 
 
 async def test_the_agent_can_still_work_with_git(model, caplog):

@@ -76,8 +76,6 @@ class Protection:
             ) from error
 
     def _git_dir(self, git_dir: Path) -> None:
-        if self._is_exposed(git_dir):
-            self._mounts.share(git_dir, writable=True)  # so that it cannot be moved
         for name in ("config", "config.worktree", "commondir"):
             self._keep_file(git_dir / name)
         self._keep(git_dir / "hooks")
