@@ -134,6 +134,14 @@ async def test_a_hold_delays_and_a_refusal_leaves_the_session_usable(autojump_cl
         assert trio.current_time() == 5
 
 
+@pytest.mark.parametrize(("where", "asked"), [("before_turn", 0), ("before_result", 1)])
+async def test_after_a_turn_has_run_a_refusal_hides_it_from_no_other(autojump_clock, where, asked):
+    async with open_with(FakeCLI().options(), Toy(where, refuse), later := Toy()) as session:
+        with pytest.raises(tc.BudgetError, match="refused"):
+            await session.ask("Go.")
+    assert later.count(where) == asked
+
+
 def approval(approve):
     """The example in the docs."""
     text = (ROOT / "docs" / "architecture.md").read_text()

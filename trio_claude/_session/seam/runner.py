@@ -176,6 +176,8 @@ class ExtensionRunner:
                     raise error
 
     async def _hold(self, name: str, *args: object, past_close: bool = False) -> ClaudeError | None:
+        """Returns the first refusal. Once a turn has run, that spares no other extension."""
+        first = None
         for method in self._methods[name]:
             scope = trio.CancelScope(deadline=trio.current_time() + LIMIT)
             if not past_close:
@@ -185,11 +187,14 @@ class ExtensionRunner:
                 with scope:
                     if (refusal := await method(*args)) is None:
                         continue
-                    if isinstance(refusal, ClaudeError):
+                    if not isinstance(refusal, ClaudeError):
+                        raise TypeError(f"A hold returned {refusal!r}, not None or a ClaudeError.")
+                    if name == "before_turn":
                         return refusal
-                    raise TypeError(f"A hold returned {refusal!r}. Return None or a ClaudeError.")
+                    first = first or refusal
+                    continue
                 if scope.deadline == self._close_by:
-                    return SessionClosedError(
+                    return first or SessionClosedError(
                         f"The session ended while {method.__qualname__} was still at work."
                     )
                 raise _hung(method)
@@ -197,7 +202,7 @@ class ExtensionRunner:
                 self._fail(method, error)
             finally:
                 self._scopes.discard(scope)
-        return None
+        return first
 
     def _fail(self, method: Any, error: BaseException) -> None:
         """That extension is not called again, so its error comes out once."""
