@@ -31,6 +31,11 @@ def provider():
     return provider
 
 
+def defers_once():
+    verdicts = iter([tc.Defer(), tc.Allow()])
+    return [tc.Hook("PreToolUse", lambda call: next(verdicts))]
+
+
 def paths(spans):
     by_id = {span.context.span_id: span for span in spans}
 
@@ -147,6 +152,9 @@ async def test_a_failure_has_its_type(provider):
 async def test_the_clis_own_spans_join_each_turns_trace(model, provider):
     received = []
 
+    def calls():
+        return [int.from_bytes(span.trace_id) for span in received if "llm_request" in span.name]
+
     class Receiver(BaseHTTPRequestHandler):
         def do_POST(self):
             body = b""
@@ -170,15 +178,34 @@ async def test_the_clis_own_spans_join_each_turns_trace(model, provider):
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
         }
         try:
-            async with tc.open_session(model.options(tracing=provider, env=env)) as session:
+            model.add("One.", bash("true"), "Two.")
+            options = model.options(tracing=provider, env=env, hooks=defers_once())
+            async with tc.open_session(options) as session:
                 for prompt in "ab":
                     await session.ask(prompt)
-                await until(lambda: sum("llm_request" in span.name for span in received) == 2)
+                await until(lambda: len(calls()) == 2)
+                async with session.continue_turn() as turn:
+                    await turn.wait()
+                await until(lambda: len(calls()) == 3)
         finally:
             server.shutdown()
-    calls = [int.from_bytes(span.trace_id) for span in received if "llm_request" in span.name]
-    assert calls == [span.context.trace_id for span in provider.spans()]
-    assert len(set(calls)) == 2
+    assert calls() == [span.context.trace_id for span in provider.spans() if not span.parent]
+    assert len(set(calls())) == 3
+
+
+async def test_a_call_that_goes_on_has_a_span_in_the_turn_that_runs_it(model, provider):
+    def lookup() -> str:
+        with provider.get_tracer("test").start_as_current_span("query"):
+            return "found"
+
+    model.add(ToolCall("mcp__python__lookup", {}), "Done.")
+    options = model.options(tracing=provider, python_tools=[lookup], hooks=defers_once())
+    async with tc.open_session(options) as session:
+        await session.ask("Go.")
+        async with session.continue_turn() as turn:
+            await turn.wait()
+    query = paths(provider.spans())["invoke_agent > execute_tool mcp__python__lookup > query"]
+    assert query.context.trace_id == provider.spans()[-1].context.trace_id
 
 
 async def test_the_core_loads_no_optional_part(model):

@@ -1,7 +1,11 @@
 """A deferred call waits until the program goes on with it, in its own session or a later one."""
 
+import math
+import os
+import signal
 import sys
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 import trio
@@ -124,6 +128,60 @@ async def test_what_the_program_has_changed_still_holds(model):
         await go_on(session)
         assert [each.name for each in await session.mcp_status()] == ["late"]
     assert (list(model.cwd.iterdir()), model.requests[-1].model) == ([], "claude-haiku-4-5")
+
+
+async def test_a_change_that_is_still_unanswered_is_carried_over(model):
+    model.add(LOG, "Done.")
+    options = model.options(hooks=Person(tc.Defer(), tc.Allow()).hooks)
+    async with tc.open_session(options) as session, trio.open_nursery() as nursery:
+        await session.ask("Go.")
+        os.kill(pid := session.pid, signal.SIGSTOP)
+        for step in partial(session.set_model, "claude-haiku-4-5"), partial(go_on, session):
+            nursery.start_soon(step)
+            await trio.testing.wait_all_tasks_blocked()
+        os.kill(pid, signal.SIGCONT)
+    assert (runs(model), model.requests[-1].model) == (1, "claude-haiku-4-5")
+
+
+async def test_going_on_waits_for_a_store_that_is_behind(model, tmp_path):
+    """From a copy that lacked the end, the first call would run again."""
+
+    class Failing(SQLiteStore):
+        outages = 0
+
+        def append(self, *args):
+            if self.outages:
+                self.outages -= 1
+                raise OSError("It is down.")
+            super().append(*args)
+
+    def second(call):
+        store.outages = math.inf
+        return tc.Defer()
+
+    model.add(LOG, bash("touch second"), "Done.")
+    verdicts = iter([lambda call: tc.Defer(), lambda call: tc.Allow(), second])
+    hook = tc.Hook("PreToolUse", lambda call: next(verdicts, lambda call: tc.Allow())(call))
+    options = model.options(hooks=[hook], store=(store := Failing(tmp_path / "db")))
+    async with tc.open_session(options) as session:
+        await session.ask("Go.")
+        with pytest.raises(tc.StoreError, match="not saved"):
+            await go_on(session)
+        store.outages = 3
+        assert (await go_on(session)).text == "Done."
+    assert (runs(model), (model.cwd / "second").exists()) == (1, True)
+
+
+async def test_a_pool_does_not_lend_out_a_cli_that_took_anothers_place(model):
+    model.add(ToolCall("Read", {"file_path": __file__}), "Done.")
+    options = model.options(hooks=Person(tc.Defer(), tc.Allow()).hooks)
+    async with tc.open_pool(options, size=1, reuse=True) as pool:
+        async with pool.session() as earlier:
+            await earlier.ask("Go.")
+            await go_on(earlier)
+            pid = earlier.pid
+        async with pool.session() as session:
+            assert session.pid != pid
 
 
 async def test_a_call_to_a_server_that_was_added_late_goes_on(model):

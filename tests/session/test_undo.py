@@ -295,6 +295,21 @@ async def test_a_later_session_undoes_a_turn_from_its_deferred_call_on(model):
     assert (contents(model.cwd), next(answers, "all asked")) == ({"before": "new"}, "all asked")
 
 
+async def test_a_turn_that_went_on_by_itself_is_undone_too(model):
+    """The CLI asks no hook about an edit that is no longer valid."""
+    answers = iter([None, tc.Defer(), None])
+    hook = tc.Hook("PreToolUse", lambda call: next(answers))
+    model.add(*overwrites(model.cwd / "a"), writes("after"), HttpError(400))
+    options = model.options(allowed_tools=TOOLS, hooks=[hook], enable_file_checkpointing=True)
+    first = await tc.ask("Go.", options)
+    (model.cwd / "a").write_text("mine")
+    async with tc.open_session(options.replace(resume=first.session_id)) as session:
+        with pytest.raises(tc.TurnFailedError):
+            async with session.continue_turn(rewind_on_failure=True) as turn:
+                await turn.wait()
+    assert (contents(model.cwd), next(answers, "all asked")) == ({"a": "mine"}, "all asked")
+
+
 def test_a_call_that_is_interrupted_counts_as_having_run(tmp_path):
     """The real CLI cannot be stopped at that moment, before it reports the call."""
     file = tmp_path / "a"
