@@ -186,11 +186,26 @@ async def test_the_clis_own_spans_join_each_turns_trace(model, provider):
                 await until(lambda: len(calls()) == 2)
                 async with session.continue_turn() as turn:
                     await turn.wait()
-                await until(lambda: len(calls()) == 3)
+                await session.ask("c")
+                await until(lambda: len(calls()) == 4)
         finally:
             server.shutdown()
     assert calls() == [span.context.trace_id for span in provider.spans() if not span.parent]
-    assert len(set(calls())) == 3
+    assert len(set(calls())) == 4
+
+
+async def test_the_next_cli_reads_no_line_that_was_for_the_last(provider, caplog):
+    """The trace's parent is sent just before going on. The hooks must be the first it hears of."""
+    fake, env = FakeCLI([bash("true"), "Done."]), {"CLAUDE_CODE_ENABLE_TELEMETRY": "1"}
+    options = fake.options(tracing=provider, env=env, hooks=defers_once())
+    async with tc.open_session(options) as session:
+        await session.ask("Go.")
+        caplog.set_level("DEBUG", "trio_claude")
+        last = f"{session.pid} < "
+        async with session.continue_turn() as turn:
+            await turn.wait()
+    sent = [line for line in caplog.messages if " < " in line and not line.startswith(last)]
+    assert sent[0].endswith(" initialize")
 
 
 async def test_a_call_that_goes_on_has_a_span_in_the_turn_that_runs_it(model, provider):

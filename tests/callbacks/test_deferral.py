@@ -325,12 +325,13 @@ async def test_a_killed_host_leaves_the_call_deferred(model):
     assert ((await go_on_later(options, first)).text, runs(model)) == ("Done.", 1)
 
 
-async def test_cancelling_as_the_cli_takes_the_call_up_leaves_it_deferred(model, caplog):
+@pytest.mark.parametrize("moment", ['"state":"running"', "hook_callback"])
+async def test_cancelling_as_the_cli_takes_the_call_up_leaves_it_deferred(model, caplog, moment):
     class Canceller:
         """Sees the frame as it is logged, which is just before the session does."""
 
         def filter(self, record):
-            if '"state":"running"' in record.getMessage():
+            if moment in record.getMessage():
                 scope.cancel()
             return True
 

@@ -77,9 +77,10 @@ class Actor:
             self.child.stop()
 
     def retire(self) -> None:
-        """End this child but not the session. What is written from now on is for the next."""
+        """End this child but not the session. The next gets only what is written from now on."""
         self._retired_pid = self.pid
         self._retired.cancel()
+        self.outbox.discard()
         self.child.stop()
         self.wake()
 

@@ -37,6 +37,11 @@ class Outbox:
         """Await `job` before the next line is written. Closing cancels it."""
         self._holds.append(job)
 
+    def discard(self) -> None:
+        """Give up on the lines that are not yet written."""
+        while self._lines:
+            self._lines.popleft()[1].settle()
+
     def close(self) -> None:
         self.closed = True
         if self._lines and self._writing:
@@ -52,10 +57,12 @@ class Outbox:
                     continue
                 while self._holds:
                     await self._holds.popleft()()
+                await trio.lowlevel.checkpoint_if_cancelled()  # the line may be for the next child
+                line, written = self._lines[0]
                 if log.isEnabledFor(logging.DEBUG):
-                    trace.sent(child.pid, self._lines[0][0])
-                await child.write(self._lines[0][0])
-                self._lines.popleft()[1].settle(True)
+                    trace.sent(child.pid, line)
+                await child.write(line)
+                if not written.settled.is_set():  # or it was discarded meanwhile
+                    self._lines.popleft()[1].settle(True)
         self.closed = True
-        while self._lines:
-            self._lines.popleft()[1].settle()
+        self.discard()

@@ -7,6 +7,7 @@ to a permission request, but then it skips the rules and the gate, and loses a c
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import trio
@@ -80,7 +81,6 @@ class Restart:
             await self._shake_hands(options)
             for request in self._requests.changes.requests():
                 await self._requests.ask(request, options.control_timeout, "control_timeout")
-            self._requests.add_env({})
         except ClaudeError as error:
             self._ending.stop(End.BROKEN, error)
         finally:
@@ -135,4 +135,6 @@ class Restart:
         )
         call = state.deferral and state.deferral.deferred
         server = changes.server_of(call.name) if call else {}  # it is needed before any request
-        return Next(options, resuming(self._launch, self._options, options, server))
+        launch = resuming(self._launch, self._options, options, server)
+        # A request would come too late for the turn that it continues.
+        return Next(options, replace(launch, env=launch.env | self._requests.added_env))

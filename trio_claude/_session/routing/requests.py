@@ -36,7 +36,7 @@ class Requests:
         self._asked: dict[str, Request] = {}  # even those that nobody waits for any more
         # Each `env` that the CLI is sent replaces the one before, so each must hold both of these.
         self._programs_env: Mapping[str, Any] = {}
-        self._added_env: dict[str, str] = {}
+        self.added_env: dict[str, str] = {}
         self._ids = map("req-{}".format, itertools.count(1))
 
     @property
@@ -55,15 +55,14 @@ class Requests:
         match request:
             case Request("apply_flag_settings", {"settings": {"env": Mapping() as env} as all}):
                 self._programs_env = env
-                request = apply_settings({**all, "env": {**self._added_env, **env}})
+                request = apply_settings({**all, "env": {**self.added_env, **env}})
             case Request(INTERRUPT.subtype):
                 self._state.expect_interrupt()
         return self._write(request)
 
     def add_env(self, variables: Mapping[str, str]) -> None:
-        self._added_env.update(variables)
-        if self._added_env:
-            self._write(apply_settings({"env": {**self._programs_env, **self._added_env}}))
+        self.added_env.update(variables)
+        self._write(apply_settings({"env": {**self._programs_env, **self.added_env}}))
 
     def _write(self, request: Request) -> str:
         request_id = next(self._ids)
