@@ -194,7 +194,8 @@ async def test_the_clis_own_spans_join_each_turns_trace(model, provider):
     assert len(set(calls())) == 4
 
 
-async def test_the_next_cli_reads_no_line_that_was_for_the_last(provider, caplog):
+@pytest.mark.parametrize("run", range(8))  # trio shuffles the writer and the restart
+async def test_the_next_cli_reads_no_line_that_was_for_the_last(provider, caplog, run):
     """The trace's parent is sent just before going on. The hooks must be the first it hears of."""
     fake, env = FakeCLI([bash("true"), "Done."]), {"CLAUDE_CODE_ENABLE_TELEMETRY": "1"}
     options = fake.options(tracing=provider, env=env, hooks=defers_once())
