@@ -275,6 +275,16 @@ async def test_each_continuation_is_a_response_with_an_id_of_its_own():
     assert len(ids) == 2
 
 
+async def test_rewinding_to_a_continued_turn_names_the_prompt_to_use():
+    options = FakeCLI([LOG, "Done."]).options(hooks=Person(tc.Defer(), tc.Allow()).hooks)
+    async with tc.open_session(options) as session:
+        await session.ask("Go.")
+        async with session.continue_turn() as turn:
+            await turn.wait()
+        with pytest.raises(tc.ControlError, match="the turn that was deferred"):
+            await session.rewind_files(turn.prompt_id)
+
+
 async def test_a_prompt_drops_a_call_that_this_session_deferred(model):
     model.add(LOG)
     async with tc.open_session(model.options(hooks=Person(tc.Defer()).hooks)) as session:
@@ -361,6 +371,9 @@ async def test_going_on_can_be_cancelled_anywhere_before_it_is_entered(tmp_path,
                 async with session.continue_turn() as turn:
                     await turn.wait()
             if turn is None:
+                for _ in range(30):  # each step of the restart that goes on behind
+                    assert session.deferred == first.deferred
+                    await trio.lowlevel.checkpoint()
                 await session.interrupt()
                 assert (session.deferred, ran) == (first.deferred, [])
                 assert ((await go_on(session)).text, len(ran)) == ("Done.", 1)

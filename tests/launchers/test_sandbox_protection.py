@@ -178,6 +178,13 @@ async def test_the_agent_can_still_work_with_git(model, caplog):
     assert ((model.cwd / "sub" / "new").exists(), caplog.text) == (True, "")
 
 
+async def test_git_can_clear_untracked_files_around_the_placeholders(model):
+    outside(model, REPOSITORY)
+    stash = f"echo b > a && touch new && {GIT} stash -qu && git status -s > /tmp/status"
+    await inside(model, f"{stash} && touch junk && git clean -qfd && cp /tmp/status status")
+    assert outside(model, "ls -A; cat a status") == ".git\na\nstatus\na\n"
+
+
 async def test_a_plain_repository_that_the_agent_makes_is_kept(model, caplog):
     await inside(model, f"{REPOSITORY}; git clone -q . copy; git config user.name b")
     assert outside(model, "git -C copy pull -q && git log --format=%s") == "first\n"

@@ -110,11 +110,11 @@ class Prompt:
 
     @classmethod
     def continuation(cls, *, rewind_on_failure: bool = False) -> Prompt:
-        return cls(_CONTINUATION, rewind_on_failure=rewind_on_failure)
+        return cls(CONTINUATION, rewind_on_failure=rewind_on_failure)
 
     @property
     def is_continuation(self) -> bool:
-        return self.id == _CONTINUATION
+        return self.id == CONTINUATION
 
     def line(self) -> bytes:
         return prompt_line(self.id, self.content, expand=self.expand, quiet=self.quiet)
@@ -174,7 +174,7 @@ Decision: TypeAlias = (
 
 CLOSED = "The session is closed. Open another; Options.resume continues it."
 
-_CONTINUATION = "continuation"  # in place of a uuid, as it has no prompt
+CONTINUATION = "continuation"  # in place of a uuid, as it has no prompt
 _STEERING = frozenset((ResultMessage, SessionStateMessage, InitMessage, *get_args(ControlFrame)))
 _REPLIES = frozenset((AssistantMessage, PartialMessage))
 
@@ -216,7 +216,7 @@ class State:
     @property
     def at_deferred_call(self) -> bool:
         """Whether the CLI is going on with a deferred call, and has not got past it."""
-        return _CONTINUATION in self._prompts and not self._mid_turn
+        return CONTINUATION in self._prompts and not self._mid_turn
 
     def snapshot(self) -> State:
         """A state that keeps this one's id and cost, and that nothing changes."""
@@ -366,8 +366,8 @@ class State:
         elif self.deferral and (result.num_turns or result.session_id != self.deferral.session_id):
             self.deferral = None
         listed = result.user_message_uuids or self._presumably_answered(result)
-        if _CONTINUATION in self._prompts:  # it runs first, and no result lists it
-            listed = [*listed, _CONTINUATION]
+        if CONTINUATION in self._prompts:  # it runs first, and no result lists it
+            listed = [*listed, CONTINUATION]
         self._foreign.difference_update(listed)
         for_turn = self.turn is not None and self.turn.id in listed
         quiet = listed and all(p in self._prompts and self._prompts[p].quiet for p in listed)

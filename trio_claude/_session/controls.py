@@ -23,6 +23,7 @@ from .._protocol.control.replies import (
     UsageReply,
 )
 from .._protocol.messages.system import McpServerStatus
+from .._protocol.state import CONTINUATION
 from .._protocol.values.salvage import salvage
 
 T = TypeVar("T")
@@ -107,6 +108,11 @@ class Controls(ABC):
 
         Needs `Options.enable_file_checkpointing`. What Bash commands changed is not tracked.
         """
+        if prompt_id == CONTINUATION:
+            raise ControlError(
+                "A continued turn has no prompt of its own to rewind to. Pass the prompt_id of "
+                "the turn that was deferred."
+            )
         return await self._typed(requests.rewind_files(prompt_id, dry_run), RewindResult)
 
     async def stop_task(self, task_id: str) -> None:

@@ -77,7 +77,7 @@ class Session(Controls, trio.abc.AsyncResource):
     @property
     def deferred(self) -> ToolUseBlock | None:
         """The call that waits for `continue_turn`, from this session or the one that it resumes."""
-        return self._state.deferral.deferred if self._state.deferral else None
+        return self._prompter.deferred
 
     @asynccontextmanager
     @trio.lowlevel.enable_ki_protection

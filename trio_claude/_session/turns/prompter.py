@@ -10,6 +10,7 @@ import trio
 from ..._callbacks.caller import caller_of
 from ..._callbacks.dispatcher import Dispatcher
 from ..._options.options import Options
+from ..._protocol.messages.blocks import ToolUseBlock
 from ..._protocol.messages.result import ResultMessage
 from ..._protocol.state import Phase, Prompt, State
 from ..ending import Ending
@@ -51,6 +52,14 @@ class Prompter:
         self._holder: object = None
         self._continuing = trio.Lock()
         self._inherited = False  # whether an earlier session deferred the call that is waiting
+        self._going_on: ToolUseBlock | None = None
+
+    @property
+    def deferred(self) -> ToolUseBlock | None:
+        """It still waits while a CLI that nobody wants any more is deferring it again."""
+        if self._state.deferral:
+            return self._state.deferral.deferred
+        return self._going_on if self._restart.is_under_way or self._router.is_deferring else None
 
     @property
     def busy(self) -> bool:
@@ -192,7 +201,7 @@ class Prompter:
                 await self._router.wait_until_free()
                 await self._ending.check_open()
                 if self._state.deferral:
-                    prompt.call = self._state.deferral.deferred
+                    prompt.call = self._going_on = self._state.deferral.deferred
                     await self._go_on(prompt)
             self._inherited = False
             if turn := self._router.continued:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import stat
 import sys
 import time
 from collections.abc import Collection, Iterable
@@ -35,6 +36,10 @@ class Protection:
         self._git = Git(chores.git, trio.from_thread.check_cancelled)
         self._locked: dict[Path, int] = {}
         chores.trusted.extend(map(str, left_open))
+        # What a placeholder looks like inside: `git stash -u` would fail to remove an empty folder.
+        self._stand_in = Path(chores.throwaway, "placeholder")
+        self._stand_in.mkdir()
+        (self._stand_in / ".gitignore").write_text("*\n")
 
     def protect(self, roots: Iterable[Path]) -> None:
         for place in map(Path.resolve, _OWN_CODE):
@@ -108,7 +113,7 @@ class Protection:
                 place.mkdir(PLACEHOLDER)
         except OSError:  # the agent might unlock the folder
             place = place.parent
-        self._mounts.share(place)
+        self._mounts.put(self._stand_in if _is_placeholder(place) else place, place)
         self._chores.trusted.append(str(place))
         for link in (*place.glob("*"), *place.glob("*/*")) if follow else ():
             if link.is_symlink():
@@ -145,3 +150,7 @@ class Protection:
     def _is_exposed(self, place: Path) -> bool:
         is_open = any(place.is_relative_to(each) for each in self._left_open)
         return self._mounts.is_writable(place) and not is_open
+
+
+def _is_placeholder(place: Path) -> bool:
+    return place.is_dir() and bool(place.stat().st_mode & stat.S_ISVTX) and not os.listdir(place)
