@@ -202,3 +202,28 @@ async def test_user_settings_that_cannot_be_read_are_refused(model, config):
     with pytest.raises(tc.OptionsError, match=r"settings\.json"):
         await tc.ask("Go.", sandboxed(model))
     assert list(config.glob("projects/*/*")) == []
+
+
+@pytest.mark.parametrize("has_store", [False, True])
+async def test_a_plan_stays_with_its_conversation(model, tmp_path, has_store):
+    plans, store = [], SQLiteStore(tmp_path / "db") if has_store else None
+    options = model.options(launcher=Bubblewrap(), store=store, permission_mode="plan")
+    options = options.replace(on_plan=lambda plan: plans.append(plan.text) or tc.Allow())
+    async with tc.open_session(options) as session:
+        await session.ask("Think.")
+        path = re.search(r"/[\w/.-]+/plans/[\w-]+\.md", json.dumps(model.requests[0].body))[0]
+        model.add(ToolCall("Write", {"file_path": path, "content": "hunter2"}), "Planned.")
+        first = await session.ask("Plan.")
+    model.add(ToolCall("ExitPlanMode"), "Done.")
+    await tc.ask("Submit it.", options.replace(resume=first.session_id))
+    assert (plans, await found_by(model, sandboxed(model))) == (["hunter2"], set())
+
+
+async def test_a_task_list_stays_with_its_conversation(model):
+    tools, env = ["TaskCreate", "TaskList"], {"CLAUDE_CODE_ENABLE_TASKS": "1"}
+    options = model.options(launcher=Bubblewrap(), tools=tools, env=env)
+    model.add(ToolCall("TaskCreate", {"subject": "hunter2", "description": "d"}), "Noted.")
+    first = await tc.ask("Note it.", options)
+    model.add(ToolCall("TaskList"), "Done.")
+    await tc.ask("List them.", options.replace(resume=first.session_id))
+    assert "hunter2" in model.requests[-1].tool_results[0].text

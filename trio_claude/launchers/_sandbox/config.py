@@ -16,7 +16,7 @@ from ...conversations import Conversations
 from .mounts import Mounts
 from .tidying.chores import Chores
 from .tidying.folders import carry
-from .tidying.history import ID, OWNER_FILE, SIDE_FOLDERS
+from .tidying.history import ID, NOTE_FOLDERS, OWNER_FILE, SIDE_FOLDERS
 
 _USER_FILES = (
     *("settings.json", "CLAUDE.md", "rules", "agents", "commands", "skills", "hooks"),
@@ -48,7 +48,7 @@ def share_user_settings(options: Options, mounts: Mounts, chores: Chores) -> Non
 def share_history(mounts: Mounts, chores: Chores) -> None:
     """Give the CLI throwaway folders to write in, and the memory of this folder's sandboxes."""
     config = Path(chores.config)
-    for name in ("projects", "file-history"):
+    for name in ("projects", "file-history", *NOTE_FOLDERS):
         (folder := Path(chores.throwaway, name)).mkdir()
         mounts.put(folder, config / name, writable=True)
     # Not by the project's key, which several folders can have.
@@ -83,6 +83,8 @@ def carry_in(id: str, chores: Chores, to_write: bool) -> None:
     carry([project], [inside], f"{id}.jsonl", shared=to_write)
     for name in SIDE_FOLDERS:
         carry([project, id], [inside, id], name, shared=to_write)
+    for name in NOTE_FOLDERS:
+        carry([project, id], [throwaway], name, shared=to_write)
     backups = [throwaway / "file-history"]
     carry([project, id, "file-history"], backups, id, shared=to_write)
     carry([project, "file-history"], backups, id, shared=False)  # as earlier releases left them

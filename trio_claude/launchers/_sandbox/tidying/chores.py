@@ -8,7 +8,7 @@ PLACEHOLDER = 0o1755  # the sticky bit tells ours from a folder that was empty b
 class Chores(NamedTuple):
     """Paths are real ones."""
 
-    throwaway: str  # has `projects` and `file-history`, and a mark for each id that is ours
+    throwaway: str  # has the folders that the CLI writes, and a mark for each id that is ours
     config: str
     project: str  # the host's folder of transcripts; empty if none is kept
     cwd: str

@@ -10,6 +10,7 @@ from .folders import carry, folder_at, write_file
 
 ID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 SIDE_FOLDERS = ("subagents", "tool-results")
+NOTE_FOLDERS = ("plans", "tasks")  # which the CLI has one of for all conversations
 # Beside a transcript, and out of the agent's reach, unlike the cwd that its entries claim.
 OWNER_FILE = "sandbox-cwd"
 
@@ -27,6 +28,8 @@ def carry_out(chores: Chores) -> Iterator[str]:
             inside = (throwaway, "projects", found.parent.name)
             for name in SIDE_FOLDERS:
                 carry([*inside, id], [project, id], name)
+            for name in NOTE_FOLDERS:
+                carry([throwaway], [project, id], name)
             carry(inside, [project], found.name)
             was_kept.touch()
         for found in throwaway.glob("file-history/*"):
