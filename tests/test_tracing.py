@@ -209,6 +209,16 @@ async def test_the_next_cli_reads_no_line_that_was_for_the_last(provider, caplog
     assert sent[0].endswith(" initialize")
 
 
+async def test_a_call_that_is_deferred_or_interrupted_has_not_failed(model, provider):
+    model.add(bash("touch began; sleep 60"))
+    async with tc.open_session(model.options(tracing=provider, hooks=defers_once())) as session:
+        await session.ask("Go.")
+        async with session.continue_turn():
+            await until((model.cwd / "began").exists)
+    errors = [span.attributes.get("error.type") for span in provider.spans()]
+    assert errors == [None] * 4
+
+
 async def test_a_call_that_goes_on_has_a_span_in_the_turn_that_runs_it(model, provider):
     def lookup() -> str:
         with provider.get_tracer("test").start_as_current_span("query"):

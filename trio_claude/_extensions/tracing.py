@@ -90,7 +90,9 @@ class Tracing(Extension):
             if isinstance(frame, AssistantMessage) and not frame.error:
                 _set(self._owner(frame.parent_tool_use_id), {"response.model": frame.model})
             if isinstance(frame, Envelope):
-                self._record(self._tracker.feed(frame))
+                defers = isinstance(frame, ResultMessage) and frame.deferred is not None
+                interrupts = any(prompt.interrupt_expected for prompt in self._turns)
+                self._record(self._tracker.feed(frame), stopped=defers or interrupts)
 
     def on_callback(self, request: ControlRequest) -> None:
         span = self._owner(None)
@@ -155,12 +157,13 @@ class Tracing(Extension):
             f"{operation} {name or ''}".strip(), within, attributes=attributes
         )
 
-    def _record(self, items: list[Activity]) -> None:
+    def _record(self, items: list[Activity], *, stopped: bool = False) -> None:
+        """A call that was `stopped` on purpose has not failed."""
         for item in items:
             if isinstance(item, ToolStarted):
                 self._start_tool(item)
             elif item.id in self._tools:
-                self._end_tool(item)
+                self._end_tool(item, stopped)
 
     def _start_tool(self, call: ToolStarted) -> None:
         if (owner := self._owner(call.subagent)) is None:  # background work, in nobody's trace
@@ -175,13 +178,13 @@ class Tracing(Extension):
             told = {"input.messages": task} if self._with_content else {}
             self._subagents[call.id] = self._agent_span(kind, span, told)
 
-    def _end_tool(self, call: ToolFinished) -> None:
+    def _end_tool(self, call: ToolFinished, stopped: bool) -> None:
         subagent, tool = self._subagents.pop(call.id, None), self._tools.pop(call.id)
         if self._with_content:
             _set(tool, {"tool.call.result": call.output or call.error})
             _set(subagent, {"output.messages": call.output and _answer(call.output, "end_turn")})
         for span in filter(None, (subagent, tool)):
-            if call.error is not None:
+            if call.error is not None and not stopped:
                 _fail(span, "tool_error")
             span.end()
 
