@@ -9,6 +9,7 @@ import trio
 
 from ._extensions.budget import Budgets
 from ._groups import lone_error
+from ._options.conflicts import has_history
 from ._options.launching import extension_for
 from ._options.options import Options, stand_in
 from ._protocol.control.prompts import PromptInput
@@ -42,10 +43,15 @@ async def connect_with(nursery: trio.Nursery, options: Options, *more: Extension
 def _extensions(options: Options) -> Iterator[Extension]:
     """In the order in which they are entered and asked. Each is imported only when it is used."""
     yield Budgets(options.budget)  # even with none: the sender of a prompt may be under one
+    saver = None
     if options.store is not None:
         from .conversations._saver import Saver
 
-        yield Saver(options.store, options)
+        yield (saver := Saver(options.store, options))
+    if options.hooks or has_history(options):  # so a call may be deferred
+        from ._extensions.once import Once
+
+        yield Once(saver)
     if options.tracing:
         from ._extensions.tracing import Tracing
 

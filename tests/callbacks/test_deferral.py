@@ -167,6 +167,8 @@ async def test_going_on_waits_for_a_store_that_is_behind(model, tmp_path):
         await session.ask("Go.")
         with pytest.raises(tc.StoreError, match="not saved"):
             await go_on(session)
+        with pytest.raises(tc.StoreError, match="not saved"):
+            await go_on(session)
         store.outages = 3
         assert (await go_on(session)).text == "Done."
     assert (runs(model), (model.cwd / "second").exists()) == (1, True)
@@ -317,6 +319,46 @@ async def test_opening_and_leaving_neither_runs_the_call_nor_loses_it(model):
             await go_on(session)
     assert (runs(model), len(model.requests), budget.spent_usd) == (0, 1, 0)
     assert ((await go_on_later(options, first)).text, runs(model)) == ("Done.", 1)
+
+
+@pytest.mark.parametrize(
+    ("has_store", "launcher"),
+    [(False, None), (True, None), pytest.param(False, Bubblewrap(), marks=needs("bwrap"))],
+    ids=["plain", "store", "bwrap"],
+)
+async def test_a_call_that_was_killed_does_not_run_again(model, tmp_path, has_store, launcher):
+    model.add(bash("echo ran >> log; test -e killed || sleep 60"), "Done.")
+    hooks = Person(tc.Defer(), tc.Allow(), tc.Allow()).hooks
+    store = SQLiteStore(tmp_path / "db") if has_store else None
+    options = model.options(hooks=hooks, store=store, launcher=launcher)
+    with pytest.raises(tc.ProcessError):
+        async with tc.open_session(options) as session:
+            first = await session.ask("Go.")
+            async with session.continue_turn() as turn:
+                await until(lambda: runs(model))
+                os.kill(session.pid, signal.SIGKILL)
+                await turn.wait()
+    (model.cwd / "killed").touch()
+    assert ((await go_on_later(options, first)).text, runs(model)) == ("Done.", 1)
+    assert "may have run" in told(model).text
+
+
+async def test_the_entry_of_a_started_call_is_read_in_its_first_version(model):
+    model.add(LOG, "Done.")
+    options = model.options(hooks=Person(tc.Defer(), tc.Allow()).hooks)
+    first = await tc.ask("Go.", options)
+    [transcript] = model.cwd.parent.rglob(f"{first.session_id}.jsonl")
+    entry = '{"type":"trio-claude-call","version":1,"toolUseID":"ID","started":true}\n'
+    transcript.write_text(transcript.read_text() + entry.replace('"ID"', f'"{first.deferred.id}"'))
+    assert ((await go_on_later(options, first)).text, runs(model)) == ("Done.", 0)
+
+
+async def test_a_stored_call_that_is_deferred_again_has_not_started(model, tmp_path):
+    model.add(LOG, "Done.")
+    hooks = Person(tc.Defer(), tc.Defer(), tc.Allow()).hooks
+    options = model.options(hooks=hooks, store=SQLiteStore(tmp_path / "db"))
+    again = await go_on_later(options, await tc.ask("Go.", options))
+    assert ((await go_on_later(options, again)).text, runs(model)) == ("Done.", 1)
 
 
 async def test_a_killed_host_leaves_the_call_deferred(model):

@@ -19,7 +19,7 @@ from .._errors import ToolError
 from .._groups import is_cancellation
 from .._protocol.callbacks import mcp
 from .._protocol.callbacks.hook_answers import unreadable_answer
-from .._protocol.callbacks.hooks import HookCall, hook_input
+from .._protocol.callbacks.hooks import HookCall, HookInput, hook_input
 from .._protocol.callbacks.permissions import permission_request
 from .._protocol.control.frames import ControlRequest, Reply, refusal
 from .._protocol.control.requests import Request, mcp_notification
@@ -27,7 +27,7 @@ from .._protocol.state import State
 from .._protocol.values.base import present
 from .._protocol.values.salvage import salvage
 from .calling import acts_for, call
-from .guards import ANY_CALL, Guards, Registration
+from .guards import Guards, Registration, for_any_call
 from .mounted import MountedServer, is_server_object
 from .options import CallbackOptions
 from .tools import ToolServer
@@ -44,12 +44,14 @@ class Dispatcher:
         answer: Callable[[Reply], None],
         tell: Callable[[Request], object],
         on_error: Callable[[BaseException], None],
+        before_call: Callable[[HookInput], Awaitable[Exception | None]],
     ) -> None:
         self.last_ended_at = -math.inf
         self._guard_times: dict[str, float] = {}
         self._callbacks = callbacks
         self._nursery = nursery
         self._guards = Guards(callbacks, state)
+        self._any_call = for_any_call(before_call)
         self._send = answer
         self._on_error = on_error
         registrations = self.registrations(resuming=True)
@@ -74,7 +76,7 @@ class Dispatcher:
 
     def registrations(self, *, resuming: bool) -> list[Registration]:
         """A CLI that resumes gets one more, which gives the session a say in a deferred call."""
-        return [*self._guards.registrations, *([ANY_CALL] if resuming else [])]
+        return [*self._guards.registrations, *([self._any_call] if resuming else [])]
 
     def time_guards(self) -> Mapping[str, float]:
         """From now on, gather in this how long the guards keep each call waiting, by its id."""

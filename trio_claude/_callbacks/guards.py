@@ -41,11 +41,12 @@ class Registration(NamedTuple):
     answer: Callable[[HookInput], Awaitable[Answer]]
 
 
-async def _no_opinion(given: HookInput) -> Answer:
-    return {}
+def for_any_call(refusal_of: Callable[[HookInput], Awaitable[Exception | None]]) -> Registration:
+    async def answer(given: HookInput) -> Answer:
+        refusal = await refusal_of(given)
+        return hook_answer(given, Deny(str(refusal))) if refusal else {}
 
-
-ANY_CALL = Registration("PreToolUse", None, _WE_KEEP_TIME, _no_opinion)
+    return Registration("PreToolUse", None, _WE_KEEP_TIME, answer)
 
 
 class Guards:

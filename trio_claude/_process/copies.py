@@ -1,4 +1,4 @@
-"""Takes a copy of a file, and puts it back. It runs where the CLI does, with the CLI's rights.
+"""Copies a file, puts it back or adds to it. It runs where the CLI does, with the CLI's rights.
 
 A launcher sends it to other machines, so it uses nothing else of ours, and keeps to Python 3.8.
 A copy is bytes that only this module reads. Its path is resolved as it is taken, and from then on
@@ -44,7 +44,18 @@ def put_back(copy: bytes) -> bytes:
     return b""
 
 
-JOBS = {b"take": take, b"put_back": put_back}
+def append(path_and_data: bytes) -> bytes:
+    """The two are parted by a NUL. Returns why the data was not added, or nothing."""
+    path, _, data = path_and_data.partition(b"\0")
+    try:
+        with open(os.open(path, os.O_WRONLY | os.O_APPEND | _FILE), "wb") as file:
+            file.write(data)
+    except OSError as error:
+        return str(error.strerror).encode()
+    return b""
+
+
+JOBS = {b"take": take, b"put_back": put_back, b"append": append}
 
 
 def _state(real: bytes) -> "Any":

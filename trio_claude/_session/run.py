@@ -60,7 +60,9 @@ async def _run(
     runner = ExtensionRunner(extensions, nursery, ending)
     actor = Actor(options, ending.stop, ending.fail)
     requests = Requests(actor.outbox, actor.wake, runner.on_input, state, ending)
-    dispatcher = Dispatcher(options, nursery, state, requests.answer, requests.tell, ending.fail)
+    dispatcher = Dispatcher(
+        options, nursery, state, requests.answer, requests.tell, ending.fail, runner.before_call
+    )
     idle = IdleTimer(options.idle_timeout, nursery, state, dispatcher)
     check, limit = TurnCheck(options).check, options.max_buffered_bytes
     router = Router(state, requests, dispatcher, runner, idle, check, limit, actor.wake)

@@ -26,6 +26,7 @@ from .._protocol.decoding.lines import Frame
 from .._protocol.errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .._protocol.messages.conversation import UnknownMessage
 from .._protocol.messages.result import ResultMessage
+from .._protocol.state import Prompt
 from .._session.seam.extension import Extension
 from ._files import ID, SAVED_OUTPUT, SIDE_FILE, TRANSCRIPT, Files, entry_line, laid_out
 from ._in_store import InStore
@@ -100,14 +101,29 @@ class Saver(Extension):
                 raise OptionsError(f"The store already has the session_id {writer.id}. Use resume.")
         return launch
 
+    async def before_turn(self, prompt: Prompt) -> StoreError | None:
+        """Going on needs the store. Found out here, an outage leaves the session usable."""
+        return await self._catch_up() if prompt.call else None
+
     async def reopen(self, launch: Launch, session_id: str) -> Launch:
         """The lease is kept. A copy that lacked the end would have an earlier call run again."""
-        self._results += 1
-        self._due.set()
-        if error := await self._wait_until_saved(self._results, None):
+        if error := await self._catch_up():
             raise error
         files = await call_store(partial(InStore(self._store).files, session_id))
         return _resuming(launch, session_id, files)
+
+    async def read(self, id: str) -> bytes:
+        return (await call_store(partial(InStore(self._store).files, id)))[TRANSCRIPT]
+
+    async def append(self, id: str, entry: bytes) -> None:
+        self._writer(id).add(Record(TRANSCRIPT, entry))
+        if error := await self._catch_up():
+            raise error
+
+    async def _catch_up(self) -> StoreError | None:
+        self._results += 1
+        self._due.set()
+        return await self._wait_until_saved(self._results, None)
 
     def on_output(self, data: bytes, frames: list[Frame]) -> None:
         others = []

@@ -10,6 +10,7 @@ import trio
 
 from ..._errors import ClaudeError
 from ..._process.launch import Launch
+from ..._protocol.callbacks.hooks import ToolHookInput
 from ..._protocol.control.frames import ControlRequest, Reply
 from ..._protocol.control.requests import Request
 from ..._protocol.decoding.lines import Frame
@@ -75,6 +76,10 @@ class Extension:
 
     async def before_turn(self, prompt: Prompt) -> ClaudeError | None:
         """Awaited in the sender's task, however the prompt was given, before the CLI gets it."""
+        return None
+
+    async def before_call(self, call: ToolHookInput) -> ClaudeError | None:
+        """Awaited beside the hooks, once the CLI has resumed. A refusal is the model's to read."""
         return None
 
     async def before_result(self, result: ResultMessage) -> ClaudeError | None:

@@ -11,6 +11,7 @@ import trio
 from ..._errors import ClaudeError, SessionClosedError, log
 from ..._groups import is_cancellation, lone_error
 from ..._process.launch import Launch
+from ..._protocol.callbacks.hooks import HookInput, ToolHookInput
 from ..._protocol.control.frames import ControlRequest, Reply
 from ..._protocol.control.requests import Request
 from ..._protocol.decoding.lines import Frame
@@ -142,6 +143,9 @@ class ExtensionRunner:
         await self._ending.check_open()
         if refusal:
             raise refusal
+
+    async def before_call(self, call: HookInput) -> ClaudeError | None:
+        return await self._hold("before_call", call) if isinstance(call, ToolHookInput) else None
 
     def hold_result(self, result: ResultMessage) -> None:
         if self._holds_results:

@@ -1,0 +1,84 @@
+"""Keeps a deferred call from running twice.
+
+The CLI records a call's end but not its start. After a kill in between, the call would look as if
+it still waited. So we add an entry to the transcript before it may start, and another if it is
+deferred again after all. The CLI passes over both.
+"""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from .._errors import ClaudeError
+from .._protocol.callbacks.hooks import ToolHookInput
+from .._protocol.messages.result import ResultMessage
+from .._protocol.state import Prompt
+from .._protocol.values.encoding import to_json
+from .._session.seam.extension import Extension
+
+_MAY_HAVE_RUN = (
+    "This call was being started when its process was lost. It may have run, in whole or in part, "
+    "and is not run again. Check its effects before you repeat it."
+)
+
+
+class Transcripts(Protocol):
+    """By session id. Both raise `ClaudeError`."""
+
+    async def read(self, id: str) -> bytes: ...
+
+    async def append(self, id: str, entry: bytes) -> None: ...
+
+
+class Once(Extension):
+    """Without `stored`, the transcript is the CLI's own file."""
+
+    def __init__(self, stored: Transcripts | None) -> None:
+        self._stored = stored
+        self._going_on: str | None = None
+        self._marked: ToolHookInput | None = None
+
+    async def before_turn(self, prompt: Prompt) -> None:
+        if prompt.call:
+            self._going_on = prompt.call.id
+
+    async def before_call(self, call: ToolHookInput) -> ClaudeError | None:
+        if self._going_on is None or call.tool_use_id != self._going_on:
+            return None
+        self._going_on = None
+        try:
+            transcript = await self._read(call)
+            if transcript.rfind(_entry(call, True)) > transcript.rfind(_entry(call, False)):
+                return ClaudeError(_MAY_HAVE_RUN)
+            self._marked = call
+            await self._append(call, _entry(call, True))
+        except ClaudeError as error:
+            return ClaudeError(f"This call did not run, as its start went unrecorded. {error}")
+        return None
+
+    async def before_result(self, result: ResultMessage) -> ClaudeError | None:
+        call, self._marked = self._marked, None
+        if call and result.deferred and result.deferred.id == call.tool_use_id:
+            try:
+                await self._append(call, _entry(call, False))
+            except ClaudeError as error:
+                return error
+        return None
+
+    async def _read(self, call: ToolHookInput) -> bytes:
+        if self._stored:
+            return await self._stored.read(call.session_id or "")
+        return await self.session.read_file(call.transcript_path or "") or b""
+
+    async def _append(self, call: ToolHookInput, entry: bytes) -> None:
+        if self._stored:
+            await self._stored.append(call.session_id or "", entry)
+        elif call.transcript_path:
+            argument = call.transcript_path.encode() + b"\0" + entry
+            if problem := await self.session.on_copy(b"append", argument):
+                raise ClaudeError(f"Cannot write {call.transcript_path}: {problem.decode()}")
+
+
+def _entry(call: ToolHookInput, started: bool) -> bytes:
+    fields = {"version": 1, "toolUseID": call.tool_use_id, "started": started}
+    return to_json({"type": "trio-claude-call", **fields}) + b"\n"
