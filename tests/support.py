@@ -29,6 +29,10 @@ RESULT = (
 )
 
 
+def is_oldest_cli(session):
+    return session.server_info.version == "2.1.285"
+
+
 def needs(*programs):
     """Skips a test for want of a program, except in CI, which installs them all."""
     missing = [name for name in programs if not find_program(name)]

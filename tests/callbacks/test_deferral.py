@@ -219,8 +219,9 @@ async def test_max_budget_usd_is_for_the_whole_session():
 
 
 async def test_max_budget_usd_leaves_out_what_an_earlier_borrower_spent(model):
-    model.add("One.", "Two.", "Three.", LOG, "Done.")
-    options = model.options(hooks=Person(tc.Defer(), tc.Allow()).hooks)
+    model.add("One.", "Two.", "Three.", ToolCall("Read", {"file_path": __file__}), "Done.")
+    verdicts = iter([tc.Defer(), tc.Allow()])  # with Bash guarded, the oldest CLI is not reused
+    options = model.options(hooks=[tc.Hook("PreToolUse", lambda _: next(verdicts), matcher="Read")])
     cap = 3.5 * (await tc.ask("Go.", options)).cost_usd
     async with tc.open_pool(options.replace(max_budget_usd=cap), size=1, reuse=True) as pool:
         async with pool.session() as earlier:

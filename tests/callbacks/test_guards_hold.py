@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import trio_claude as tc
-from tests.support import bash, needs, skill, write
+from tests.support import bash, is_oldest_cli, needs, skill, write
 from trio_claude.testing import Delay, Emit, FakeCLI, ToolCall
 
 TOUCH = bash("touch ran")
@@ -121,7 +121,7 @@ async def test_a_skills_inline_shell_meets_the_guards(model, guard):
     }.get(guard, {})
     async with tc.open_session(model.options(allowed_tools=["Skill"], **fields)) as session:
         await session.ask("Go.")
-    can_ask = session.server_info.version != "2.1.285"
+    can_ask = not is_oldest_cli(session)
     assert (model.cwd / "ran").exists() == (guard == "none" or (guard == "consenting" and can_ask))
 
 

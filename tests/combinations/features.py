@@ -146,6 +146,8 @@ class Tracing(Feature, SpanProcessor):
     async def check(self, act):
         new, self.checked = self.spans[self.checked :], len(self.spans)
         assert not (unended := [s.name for s in new if s.end_time is None]), f"Open: {unended}"
+        if self.trial.on_oldest_cli:  # which leaves out what a resumed or cancelled turn used
+            return
         roots = [span.attributes for span in new if span.parent is None]
         ids = [root.get("gen_ai.conversation.id") for root in roots]
         assert ids == [turn.result.session_id for turn in act.turns], f"The turns' spans: {ids}"
@@ -156,7 +158,9 @@ class Tracing(Feature, SpanProcessor):
             agent = "invoke_agent helper" if Subagents.ROLE in request.system else "invoke_agent"
             for told in (told for told in request.tool_results if not told.is_error):
                 found = self.parents_of_success(told.tool_use_id)
-                assert found == [agent], f"The call that gave {told.text!r} has spans in {found}."
+                deferrals = [t.result.deferred.id for t in act.turns if t.result.deferred]
+                wanted = [agent] * (1 + deferrals.count(told.tool_use_id))
+                assert found == wanted, f"The call that gave {told.text!r} has spans in {found}."
 
     async def check_at_end(self):
         assert not self.spans[self.checked :], "There are spans that belong to no turn."
@@ -360,6 +364,8 @@ class Budget(Feature):
 
     async def check(self, act):
         charged, self.checked = self.budget.spent_usd - self.checked, self.budget.spent_usd
+        if self.trial.on_oldest_cli:  # which, after a resume, tells only the conversation's cost
+            charged = min(charged, REPLY_USD * len(act.requests))
         assert_counts("The budget", charged, REPLY_USD, act)
 
     async def check_at_end(self):

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from tests.support import FOREVER, bash
+from tests.support import FOREVER, bash, is_oldest_cli
 from trio_claude.testing import Text
 
 MODEL = "claude-sonnet-4-6"
@@ -198,6 +198,7 @@ class Trial:
     async def read(self, act, session, block):
         """Read the turn that a block yields, to its end."""
         act.pids.append(session.pid)
+        self.on_oldest_cli = is_oldest_cli(session)
         try:
             async with block as turn:
                 act.turns.append(turn)
@@ -256,6 +257,8 @@ class Trial:
             assert f"ran-{act.name}" in act.told, f"Its command did not run: {act.told}"
             assert not act.result.interrupted, f"It was interrupted: {act.result}"
             assert act.says in act.result.text, f"It got the answer {act.result.text!r}."
+        if act.ends_session and self.on_oldest_cli and not act.result:
+            return  # it exits without a result while a subagent runs
         if act.fate == "cancelled":
             assert act.result and act.result.interrupted, f"It ended with {act.result}."
         for turn in act.turns:

@@ -3,7 +3,7 @@
 import pytest
 
 import trio_claude as tc
-from tests.support import bash
+from tests.support import bash, is_oldest_cli
 from trio_claude.testing import FakeCLI, ToolCall, open_scripted_model
 
 ACCEPTED = [
@@ -73,7 +73,10 @@ ADD = ToolCall("mcp__python__add", {"a": 1})
 async def test_a_tool_that_is_taken_away_is_not_offered_as_by_the_real_cli(call, fields, offered):
     async def on_the_real_cli():
         async with open_scripted_model([call, "Done."], strict=True) as model:
-            return await tc.ask("Go.", model.options(python_tools=[add], **fields))
+            async with tc.open_session(model.options(python_tools=[add], **fields)) as session:
+                if call is ADD and not offered and is_oldest_cli(session):
+                    pytest.skip("This CLI offers the tool, and denies its calls.")
+                return await session.ask("Go.")
 
     async def on_the_fake():
         fake = FakeCLI([call, "Done."], strict=True)
