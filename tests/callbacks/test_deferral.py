@@ -354,6 +354,23 @@ async def test_the_entry_of_a_started_call_is_read_in_its_first_version(model):
     assert ((await go_on_later(options, first)).text, runs(model)) == ("Done.", 0)
 
 
+async def test_a_call_whose_start_the_store_cannot_take_does_not_run(model, tmp_path):
+    class Failing(SQLiteStore):
+        def append(self, lease, length, records, info):
+            if not told_so() and any(b"trio-claude-call" in record.data for record in records):
+                raise OSError("It is down.")
+            super().append(lease, length, records, info)
+
+    def told_so():
+        return len(model.requests) > 1
+
+    model.add(LOG, "Done.")
+    hooks = Person(tc.Defer(), tc.Allow()).hooks
+    options = model.options(hooks=hooks, store=Failing(tmp_path / "db"))
+    await go_on_later(options, await tc.ask("Go.", options))
+    assert (runs(model), "did not run" in told(model).text) == (0, True)
+
+
 async def test_a_stored_call_that_is_deferred_again_has_not_started(model, tmp_path):
     model.add(LOG, "Done.")
     hooks = Person(tc.Defer(), tc.Defer(), tc.Allow()).hooks

@@ -102,13 +102,11 @@ class Saver(Extension):
         return launch
 
     async def before_turn(self, prompt: Prompt) -> StoreError | None:
-        """Going on needs the store. Found out here, an outage leaves the session usable."""
+        """Going on starts from the store's copy, which must not lack the end."""
         return await self._catch_up() if prompt.call else None
 
     async def reopen(self, launch: Launch, session_id: str) -> Launch:
-        """The lease is kept. A copy that lacked the end would have an earlier call run again."""
-        if error := await self._catch_up():
-            raise error
+        """The lease is kept."""
         files = await call_store(partial(InStore(self._store).files, session_id))
         return _resuming(launch, session_id, files)
 
