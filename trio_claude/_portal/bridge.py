@@ -104,8 +104,12 @@ class Bridge(Generic[T]):
     def __aiter__(self) -> Self:
         return self
 
+    def is_at_hand(self) -> bool:
+        """Whether the next item may be taken from `ready` with no more ado."""
+        return bool(self.ready) and perf_counter() < self._slice_end
+
     async def __anext__(self) -> T:
-        while (self.ready and perf_counter() < self._slice_end) or await self._refill():
+        while self.is_at_hand() or await self._refill():
             try:
                 return self.ready.popleft()
             except IndexError:  # another thread was quicker

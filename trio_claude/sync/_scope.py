@@ -20,6 +20,7 @@ from .._errors import OptionsError
 from .._options import checks
 from .._portal.block import Block
 from .._portal.blocking import run_blocking
+from .._portal.bridge import Bridge
 
 P = TypeVar("P")
 T = TypeVar("T")
@@ -128,8 +129,14 @@ class _Items(Iterator[T]):
     def __init__(self, items: AsyncIterator[T], scope: Scope, seconds: float) -> None:
         self._next: Callable[[], Coroutine[Any, Any, T]] = items.__anext__  # type: ignore[assignment]
         self._find_deadline = lambda: scope.deadline_within(seconds)
+        self._bridge: Bridge[T] | None = items if isinstance(items, Bridge) else None
 
     def __next__(self) -> T:
+        if (bridge := self._bridge) and bridge.is_at_hand():  # which spares a coroutine
+            try:
+                return bridge.ready.popleft()
+            except IndexError:  # another thread was quicker
+                pass
         try:
             return run_blocking(self._next(), self._find_deadline)
         except StopAsyncIteration:

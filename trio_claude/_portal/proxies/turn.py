@@ -49,8 +49,11 @@ class _MailboxProxy(Bridge[Message]):
         self._claim()
         return self
 
+    def is_at_hand(self) -> bool:
+        return bool(self.ready) and perf_counter() < self._slice_end and not self._readers.former
+
     async def __anext__(self) -> Message:
-        if self.ready and perf_counter() < self._slice_end and not self._readers.former:
+        if self.is_at_hand():
             return self.ready.popleft()
         return await self.receive(self.at_end)
 
