@@ -25,7 +25,8 @@ async def _flat(count: int) -> Row:
     async with tc.open_pool(fake.options(), size=8) as pool, pool.run(jobs) as outcomes:
         async for outcome in outcomes:
             assert outcome.result and outcome.result.text == outcome.job.prompt
-            fake._entries.clear()  # or the fake's own record would be the growth
+            fake._entries.clear()  # or the fake's own records would be the growth
+            fake._scenario.bookmarks._kept.clear()
             if (done := done + 1) == count // 5:
                 gc.collect()
                 warm = memory("VmRSS")
