@@ -146,19 +146,21 @@ class Tracing(Feature, SpanProcessor):
     async def check(self, act):
         new, self.checked = self.spans[self.checked :], len(self.spans)
         assert not (unended := [s.name for s in new if s.end_time is None]), f"Open: {unended}"
-        if self.trial.on_oldest_cli:  # which leaves out what a resumed or cancelled turn used
-            return
         roots = [span.attributes for span in new if span.parent is None]
         ids = [root.get("gen_ai.conversation.id") for root in roots]
-        assert ids == [turn.result.session_id for turn in act.turns], f"The turns' spans: {ids}"
-        for name, each in (("input_tokens", 100), ("output_tokens", 50), ("cost", REPLY_USD)):
+        assert ids == [self.trial.ids[act.conversation]] * len(act.turns), f"Turns' spans: {ids}"
+        counts = ("input_tokens", 100), ("output_tokens", 50), ("cost", REPLY_USD)
+        # The oldest CLI leaves out what a resumed or cancelled turn used.
+        for name, each in () if self.trial.on_oldest_cli else counts:
             amount = sum(root.get(f"gen_ai.usage.{name}", 0) for root in roots)
             assert_counts(f"The trace's {name}", amount, each, act)
         for request in act.requests:
             agent = "invoke_agent helper" if Subagents.ROLE in request.system else "invoke_agent"
             for told in (told for told in request.tool_results if not told.is_error):
                 found = self.parents_of_success(told.tool_use_id)
-                deferrals = [t.result.deferred.id for t in act.turns if t.result.deferred]
+                deferrals = [
+                    t.result.deferred.id for t in act.turns if t.result and t.result.deferred
+                ]
                 wanted = [agent] * (1 + deferrals.count(told.tool_use_id))
                 assert found == wanted, f"The call that gave {told.text!r} has spans in {found}."
 

@@ -257,11 +257,11 @@ class Trial:
             assert f"ran-{act.name}" in act.told, f"Its command did not run: {act.told}"
             assert not act.result.interrupted, f"It was interrupted: {act.result}"
             assert act.says in act.result.text, f"It got the answer {act.result.text!r}."
-        if act.ends_session and self.on_oldest_cli and not act.result:
-            return  # it exits without a result while a subagent runs
-        if act.fate == "cancelled":
+        # That CLI exits without a result while a subagent runs.
+        is_excused = act.ends_session and self.on_oldest_cli and not act.result
+        if act.fate == "cancelled" and not is_excused:
             assert act.result and act.result.interrupted, f"It ended with {act.result}."
-        for turn in act.turns:
+        for turn in act.turns[:-1] if is_excused else act.turns:
             assert turn.result.session_id == self.ids[act.conversation], "Its session id changed."
         for request in act.requests[:1]:
             for earlier in self.played:
