@@ -89,10 +89,10 @@ class Tracing(Extension):
                     _set(span, {"request.model": frame.model, "conversation.id": frame.session_id})
             if isinstance(frame, AssistantMessage) and not frame.error:
                 _set(self._owner(frame.parent_tool_use_id), {"response.model": frame.model})
-            if isinstance(frame, Envelope):
+            if isinstance(frame, Envelope) and (items := self._tracker.feed(frame)):
                 defers = isinstance(frame, ResultMessage) and frame.deferred is not None
                 interrupts = any(prompt.interrupt_expected for prompt in self._turns)
-                self._record(self._tracker.feed(frame), stopped=defers or interrupts)
+                self._record(items, stopped=defers or interrupts)
 
     def on_callback(self, request: ControlRequest) -> None:
         span = self._owner(None)

@@ -88,7 +88,7 @@ class Saver(Extension):
                 raise OptionsError(f"With a store, resume must be a session_id, not {id!r}.")
             if not options.fork_session:
                 await call_store(self._writer(id).take_over)
-            files = await call_store(partial(InStore(self._store).files, id))
+            files = await self._files(id)
             self._origin, launch = id, _resuming(launch, id, files)
             if options.fork_session:
                 self._inherited = [Record(*f) for f in files.items() if "subagents/" in f[0]]
@@ -107,16 +107,18 @@ class Saver(Extension):
 
     async def reopen(self, launch: Launch, session_id: str) -> Launch:
         """The lease is kept."""
-        files = await call_store(partial(InStore(self._store).files, session_id))
-        return _resuming(launch, session_id, files)
+        return _resuming(launch, session_id, await self._files(session_id))
 
     async def read(self, id: str) -> bytes:
-        return (await call_store(partial(InStore(self._store).files, id)))[TRANSCRIPT]
+        return (await self._files(id))[TRANSCRIPT]
 
     async def append(self, id: str, entry: bytes) -> None:
         self._writer(id).add(Record(TRANSCRIPT, entry))
         if error := await self._catch_up():
             raise error
+
+    async def _files(self, id: str) -> Files:
+        return await call_store(partial(InStore(self._store).files, id))
 
     async def _catch_up(self) -> StoreError | None:
         self._results += 1
