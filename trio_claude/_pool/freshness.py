@@ -22,14 +22,13 @@ from .._options.declaring import absolute
 from .._options.launching import is_far
 from .._options.options import Options, stand_in
 from .._process.folders import config_dir, project_key
-from .._process.settings import git_dir, project_folders, variables_of
+from .._process.settings import INSTRUCTION_FILES, git_dir, project_folders, variables_of
 from .._protocol.control.requests import SETTINGS
 from .._session.session import Session
 
 _MOST_PATHS = 10_000  # links can make a folder endless
 _LONGEST_TEXT = 1024 * 1024
 _MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
-_INSTRUCTIONS = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
 _IMPORT = re.compile(r"(?<![^\W_])@(?=((?:[^\s\\#]|\\ ){1,1024}))")
 # In a `.claude` folder, a plugin, or the managed folder.
 _FILES = (
@@ -93,7 +92,7 @@ def _paths(options: Options, folders: list[Path], config: Path, home: Path) -> I
         if value and flag.endswith(("settings", "mcp-config", "prompt-file")):
             yield os.path.join(folders[0], value)
     projects = [*folders, *map(absolute, options.add_dirs)]
-    instructions = [f"{folder}/{name}" for folder in projects for name in _INSTRUCTIONS]
+    instructions = [f"{folder}/{name}" for folder in projects for name in INSTRUCTION_FILES]
     for folder in folders:
         yield f"{config}/projects/{project_key(str(folder))}/memory/MEMORY.md"
         if os.path.isdir(git := git_dir(folder)):
@@ -106,7 +105,7 @@ def _paths(options: Options, folders: list[Path], config: Path, home: Path) -> I
         yield from (f"{skill.path}/SKILL.md" for skill in _entries(f"{root}/skills"))
         for name in _TREES:
             yield from _tree(f"{root}/{name}")
-        instructions += [f"{root}/{name}" for name in _INSTRUCTIONS]
+        instructions += [f"{root}/{name}" for name in INSTRUCTION_FILES]
         instructions += itertools.islice(_tree(f"{root}/rules"), _MOST_PATHS)
     yield from _with_imports(instructions, home)
 

@@ -16,6 +16,8 @@ from .._options.options import Options
 from .._options.settings_keys import refuse_misspelt
 from .folders import config_dir
 
+INSTRUCTION_FILES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
+
 # Otherwise, in plan mode, a model decides about commands that write, in the gate's place.
 GATED_PLANS = {"useAutoModeDuringPlan": False}
 

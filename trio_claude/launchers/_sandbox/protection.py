@@ -14,11 +14,11 @@ from pathlib import Path
 import trio
 
 from ..._errors import OptionsError
+from ..._process.settings import INSTRUCTION_FILES
 from .mounts import Mounts
 from .tidying.chores import PLACEHOLDER, Chores
 from .tidying.git import Git
 
-_INSTRUCTIONS = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
 _OWN_CODE = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2])
 _LOCK_TRIES = 200  # of 10 ms
 
@@ -55,7 +55,7 @@ class Protection:
             self._repository(folder)
             self._keep(folder / ".claude")
             self._keep(folder / ".mcp.json")
-            for path in (folder / name for name in _INSTRUCTIONS):
+            for path in (folder / name for name in INSTRUCTION_FILES):
                 self._chores.instructions[str(path)] = os.path.realpath(path)
 
     def _repository(self, tree: Path) -> None:
