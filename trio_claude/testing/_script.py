@@ -73,11 +73,12 @@ class HttpError(Step):
     """The API fails: with this status as a reply's first step, in mid-stream otherwise.
 
     The CLI retries a 401, 408, 409, 429 or 5xx, and each try takes the script's next reply. Any
-    other status fails the turn.
+    other status fails the turn. `headers`, such as `retry-after`, are sent with a status.
     """
 
     status: int
     message: str = "Scripted error"
+    headers: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def _is_transient(self) -> bool:
         return self.status in (401, 408, 409, 429) or self.status >= 500

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -21,6 +21,7 @@ from .._strict import call_problem
 
 _Receive = Callable[[], Awaitable[Json]]
 _Send = Callable[[Json], Awaitable[None]]
+_Headers = Iterable[tuple[str, str]]
 
 _ADDED_BY_THE_CLI = ("<system-reminder>", "[Image: source:")
 _ERROR_TYPES = {
@@ -149,7 +150,7 @@ class ModelServer:
                     await _send_event(send, _error(part))
                     break
                 case HttpError(status):
-                    await _respond(send, status, _error(part))
+                    await _respond(send, status, _error(part), part.headers.items())
                     return
                 case Disconnect():
                     return  # hypercorn closes a connection whose response is unfinished
@@ -175,14 +176,15 @@ def _error(step: HttpError) -> Json:
     return {"type": "error", "error": {"type": kind, "message": step.message}}
 
 
-async def _begin(send: _Send, status: int, content_type: bytes) -> None:
+async def _begin(send: _Send, status: int, content_type: bytes, more: _Headers = ()) -> None:
     # No connection is kept, so none is left over for a leak check to find.
     headers = [(b"content-type", content_type), (b"connection", b"close")]
+    headers += [(name.lower().encode(), value.encode()) for name, value in more]
     await send({"type": "http.response.start", "status": status, "headers": headers})
 
 
-async def _respond(send: _Send, status: int, body: Json) -> None:
-    await _begin(send, status, b"application/json")
+async def _respond(send: _Send, status: int, body: Json, headers: _Headers = ()) -> None:
+    await _begin(send, status, b"application/json", headers)
     await send({"type": "http.response.body", "body": json.dumps(body).encode()})
 
 
