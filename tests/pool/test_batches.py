@@ -1,34 +1,26 @@
-"""`Pool.run`: retries, budgets and the journal, mostly with the fake on a virtual clock."""
+"""`Pool.run` and its command, mostly with the fake on a virtual clock."""
 
 import asyncio
 import itertools
 import json
-import shutil
 import signal
-from pathlib import Path
 
 import pytest
 import trio
 
 import trio_claude as tc
+from tests.pool.running import run
 from tests.support import FOREVER, environment_for, python, run_python, until, write
 from trio_claude import aio, sync
 from trio_claude.testing import (
-    Crash,
     Delay,
     Echo,
     FakeCLI,
     HttpError,
     StructuredOutput,
-    TokenCap,
     ToolCall,
     cancel_everywhere,
 )
-
-
-async def run(options, jobs, size=1, **how):
-    async with tc.open_pool(options, size=size) as pool, pool.run(jobs, **how) as outcomes:
-        return [outcome async for outcome in outcomes]
 
 
 async def test_jobs_carry_their_own_options(model, tmp_path):
@@ -69,42 +61,6 @@ async def test_endless_jobs_are_taken_only_as_needed_and_leaving_stops_them(auto
     assert next(taken) == 9
 
 
-@pytest.mark.parametrize(
-    ("fault", "attempts"),
-    [(HttpError(529), 3), (HttpError(429), 3), (Crash(), 3), (HttpError(400), 1), (FOREVER, 1)],
-    ids=str,
-)
-async def test_only_what_can_pass_is_retried_and_with_back_off(autojump_clock, fault, attempts):
-    options = FakeCLI(then=["Half", fault]).options(max_retries=0)
-    [outcome] = await run(options, ["Go."], retries=2, timeout=1)
-    assert (outcome.attempts, outcome.result, trio.current_time() >= 3) == (
-        attempts,
-        None,
-        attempts > 1,
-    )
-    assert outcome.cost_usd == (0 if fault == Crash() else pytest.approx(attempts * 0.001))
-
-
-async def test_an_overload_passes_with_the_real_cli(model):
-    model.add(HttpError(529))
-    [outcome] = await run(model.options(max_retries=0), ["Go."], retries=1)
-    assert (outcome.result.text, outcome.attempts) == ("Go.", 2)
-
-
-async def test_a_rate_limit_slows_every_worker(autojump_clock):
-    started = {}
-
-    async def note(submitted):
-        started.setdefault(submitted.prompt, trio.current_time())
-        await trio.sleep(0.1 * (submitted.prompt != "limited"))
-
-    options = FakeCLI(then=HttpError(429)).options(
-        max_retries=0, hooks=[tc.Hook("UserPromptSubmit", note)]
-    )
-    await run(options, ["limited", "beside", "after", "after that"], size=2)
-    assert min(started["after"], started["after that"]) >= 1
-
-
 async def test_a_spent_budget_ends_the_remaining_jobs(autojump_clock):
     outcomes = await run(FakeCLI().options(), list("abcde"), budget_usd=0.0025)
     assert [type(outcome.error) for outcome in outcomes[3:]] == [tc.BudgetError] * 2
@@ -131,47 +87,6 @@ async def test_a_budget_counts_racing_cancelled_and_nested_sessions(autojump_clo
         for start in (session.ask, session.send):
             with pytest.raises(tc.BudgetError, match="is spent"):
                 await start("More.")
-
-
-async def test_a_restart_does_only_the_rest_and_counts_the_earlier_cost(tmp_path):
-    journal, fake = tmp_path / "journal", FakeCLI([["whole ", TokenCap()]])
-    jobs = [tc.Job("a", 1), "same", "same", tc.Job("b", "b", output_type=list[int]), tc.Job("c")]
-    first = await run(fake.options(), jobs[:2], journal=journal)
-    await run(FakeCLI(then=["Half", HttpError(400)]).options(), jobs[3:4], journal=journal)
-    with journal.open("ab") as file:
-        file.write(b'{"version":1,"id":"torn')
-    fake = FakeCLI()
-    again = await run(fake.options(), jobs, journal=journal, budget_usd=0.0065)
-    assert (again[:2], again[0].result.text) == (first, "whole a")
-    assert (fake.prompts, type(again[4].error)) == (["same", "b"], tc.BudgetError)
-    assert len([json.loads(line) for line in journal.read_text().splitlines()]) == 5
-
-
-async def test_what_does_not_fit_the_journal_is_refused_by_name(tmp_path):
-    journal, fake = tmp_path / "journal", FakeCLI()
-    await run(FakeCLI().options(), [tc.Job("a", "x")], journal=journal)
-    for jobs, says in [
-        ([tc.Job("new"), tc.Job("b", "x")], "'x' has changed"),
-        ([tc.Job("a", "x", model="haiku")], "'x' has changed"),
-        ([tc.Job("a", 7), tc.Job("b", 7)], "Two jobs have the id 7"),
-    ]:
-        with pytest.raises(tc.JournalError, match=says):
-            await run(fake.options(), jobs, journal=journal)
-    async with tc.open_pool(fake.options(), size=1) as pool, pool.run([], journal=journal):
-        with pytest.raises(tc.JournalError, match="Another run"):
-            await run(fake.options(), ["a"], journal=journal)
-    for text, says in [("my notes", "Line 1"), ('{"version":2}\n', "version 2")]:
-        write(journal, text)
-        with pytest.raises(tc.JournalError, match=says):
-            await run(fake.options(), ["a"], journal=journal)
-        assert (journal.read_text(), fake.prompts) == (text, [])
-
-
-async def test_a_journal_of_version_1_is_read(tmp_path):
-    journal = shutil.copy(Path(__file__).with_name("journal-v1.jsonl"), tmp_path)
-    fake, jobs = FakeCLI(), [tc.Job("kept", "one", model="haiku"), "kept too"]
-    outcomes = await run(fake.options(), jobs, journal=journal)
-    assert ([each.result.text for each in outcomes], fake.prompts) == (["kept", "kept too"], [])
 
 
 @pytest.mark.parametrize("reuse", [False, True])
