@@ -171,8 +171,41 @@ def is_transient(result: ResultMessage) -> bool:
     """Whether a failure is the API's overload, rate limit or outage, and so may not recur."""
     if (status := result.api_error_status) is not None:
         return status in (408, 409, 429) or status >= 500
-    signs = ("connect", "overload", "timed out")
+    return _api_error_says(result, "connect", "overload", "timed out", "server error", "mid-resp")
+
+
+def is_about_the_account(result: ResultMessage) -> bool:
+    """Whether a failure lies in the key or the balance, so that any other prompt would fail too."""
+    return _is_about_the_key(result) or _is_about_the_balance(result)
+
+
+def _is_about_the_key(result: ResultMessage) -> bool:
+    signs = ("/login", "invalid api key", "disabled organization")
+    return result.api_error_status == 401 or _api_error_says(result, *signs)
+
+
+def _is_about_the_balance(result: ResultMessage) -> bool:
+    signs = ("credit balance", "api usage limits")
+    return result.api_error_status == 402 or _api_error_says(result, *signs)
+
+
+def _api_error_says(result: ResultMessage, *signs: str) -> bool:
     return result.terminal_reason == "api_error" and any(s in result.text.lower() for s in signs)
+
+
+def api_failure(interrupted: ResultMessage, status: int | None, kind: str | None) -> ClaudeError:
+    """For a conversation's first turn, which we have stopped from trying the API again."""
+    result = msgspec.structs.replace(
+        interrupted,
+        subtype="success",
+        is_error=True,
+        terminal_reason="api_error",
+        api_error_status=status,
+        result=f"API Error: {status or 'no status'} ({kind or 'unknown'})",
+        errors=[],
+    )
+    msgspec.structs.force_setattr(result, "_findings", Findings(0.0))
+    return failure_of(result) or TurnFailedError(result.text, result)
 
 
 def failure_of(result: ResultMessage) -> TurnFailedError | None:
@@ -209,7 +242,9 @@ def _api_advice(result: ResultMessage) -> str:
         return "The API is overloaded or out of reach. Try again later, or set fallback_model."
     if status == 404:
         return "Check the model's name."
-    if status in (None, 401, 403):
+    if _is_about_the_balance(result):
+        return "Add credit to the account, or raise its spending limit."
+    if status == 403 or _is_about_the_key(result):
         return "Check the API key or the login."
     return "The API refused the request, for the reason above."
 
