@@ -38,7 +38,8 @@ class Job:
 class Outcome:
     """How a job ended: with a `result`, or with an `error` and no result.
 
-    `cost_usd` covers all its `attempts`, and any agent that its tools started.
+    A result that is `interrupted` or `deferred` does not count as done in a journal. `cost_usd`
+    covers all its `attempts`, and any agent that its tools started.
     """
 
     job: Job
@@ -46,3 +47,14 @@ class Outcome:
     error: ClaudeError | None
     attempts: int
     cost_usd: float
+
+
+def shortfall(result: ResultMessage, *, typed: bool = False) -> str | None:
+    """Why a turn that did not fail is still no whole answer. `typed` is for an `output_type`."""
+    if result.deferred:
+        return f"The job was left at a deferred call of {result.deferred.name}."
+    if result.interrupted:
+        return "The job was interrupted before its answer."
+    if typed and result.structured_output is None:
+        return "The job ended without its structured output."
+    return None
