@@ -19,6 +19,7 @@ from .._groups import lone_error
 from .._open import connect_with
 from .._options.options import Options
 from .._session.session import Session, hand_over
+from .api_waits import Watchdog
 from .forecast import Forecast, Spare
 from .freshness import far_snapshot, snapshot
 from .reuse import Reuse
@@ -131,7 +132,9 @@ class Slots:
         try:
             with scope, lone_error():
                 async with trio.open_nursery() as nursery, self._starting:
-                    task_status.started(session := await connect_with(nursery, options))
+                    task_status.started(
+                        session := await connect_with(nursery, options, Watchdog(options))
+                    )
         finally:
             self._elsewhere.pop(scope).set()
         if session is None:
@@ -191,7 +194,7 @@ class Slots:
             async with trio.open_nursery() as nursery:
                 async with self._starting:
                     before = snapshot(options := spare.to_start())
-                    session = await connect_with(nursery, options, reuse)
+                    session = await connect_with(nursery, options, reuse, Watchdog(options))
                 if spare.waits_afar:
                     before = await far_snapshot(session)
                 loans[0] = Loan(Running(spare, session, reuse, before), trio.current_time())
