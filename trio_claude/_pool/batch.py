@@ -4,79 +4,81 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import AsyncIterable, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self
 
 import trio
 
-from .._callbacks.caller import await_users
 from .._errors import ClaudeError, ControlError, JournalError, ProcessError, SessionClosedError
 from .._extensions.budget import budgets_in_force, overspent
 from .._options.budget import Budget, charge
-from .._protocol.control.prompts import PromptInput
+from .._options.options import Options
+from .._protocol.errors import ConversationBusyError, StoreError
 from .._protocol.messages.result import (
     ResultMessage,
     TurnFailedError,
     TurnTimeoutError,
+    api_failure,
+    is_about_the_account,
     is_transient,
 )
-from .._protocol.messages.system import ApiRetryMessage
 from .._session.session import Session
-from .jobs import Job, Outcome
+from .api_waits import ApiWaits, api_waits
+from .brake import Brake
+from .feed import JobFeed
+from .jobs import Job, Outcome, shortfall
 from .journal import Journal, Key
 
-Jobs: TypeAlias = Iterable[Job | PromptInput] | AsyncIterable[Job | PromptInput]
-_Keyed: TypeAlias = tuple[Job, Key | None]
-
 _FIRST_DELAY, _LONGEST_DELAY = 1.0, 60.0
-_RATE_LIMITED = 429
+# A job that changes one of these may have a key of its own.
+_CREDENTIALS = {"env", "inherit_env", "settings", "setting_sources", "launcher", "extra_args"}
 
 
-class Brake:
-    """A rate limit is the account's, so it holds back every worker of the pool."""
+class Outcomes:
+    """The reader's end of a batch. One that was stopped ends with the reason."""
 
-    _until = -math.inf
+    def __init__(self) -> None:
+        self.sender, self._receiver = trio.open_memory_channel[Outcome](0)
+        self.stopped_by: ClaudeError | None = None
+        self.is_told = False
+        self._scopes: dict[trio.CancelScope, bool] = {}  # and whether each is a turn's
 
-    def apply(self, seconds: float) -> None:
-        self._until = max(self._until, trio.current_time() + seconds)
+    def __aiter__(self) -> Self:
+        return self
 
-    async def wait(self) -> None:
-        while trio.current_time() < self._until:  # noqa: ASYNC110 (it may be applied again)
-            await trio.sleep_until(self._until)
+    async def __anext__(self) -> Outcome:
+        try:
+            return await self._receiver.receive()
+        except trio.EndOfChannel:
+            self.is_told = True
+        raise self.stopped_by or StopAsyncIteration
 
+    def stop(self, error: ClaudeError) -> None:
+        """Start nothing more. Running turns go on, unless their answers could not be recorded."""
+        self.stopped_by = self.stopped_by or error
+        for scope, is_turn in self._scopes.items():
+            if isinstance(error, JournalError) or not is_turn:
+                scope.cancel()
 
-def refuse_lone_job(jobs: Jobs) -> None:
-    if isinstance(jobs, str | Job):
-        raise TypeError("A batch takes a list of jobs. For a single one, use [job].")
-
-
-class JobFeed:
-    """Hands out the jobs one at a time. A list of them is checked before any is run."""
-
-    def __init__(self, jobs: Jobs, journal: Journal | None) -> None:
-        refuse_lone_job(jobs)
-        self._journal = journal
-        self._lock = trio.Lock()
-        self._async = aiter(jobs) if isinstance(jobs, AsyncIterable) else None
-        keyed = map(self._keyed, () if isinstance(jobs, AsyncIterable) else jobs)
-        self._plain = iter(list(keyed)) if isinstance(jobs, Sequence) else keyed
-
-    def _keyed(self, given: Job | PromptInput) -> _Keyed:
-        job = given if isinstance(given, Job) else Job(given)
-        return job, self._journal.key_of(job) if self._journal else None
-
-    async def next(self) -> _Keyed | None:
-        async with self._lock:
-            if (jobs := self._async) is None:
-                return next(self._plain, None)
-            given = await await_users(lambda: anext(jobs, self))
-            return None if given is self else self._keyed(given)
+    @contextmanager
+    def until_stopped(self, *, is_turn: bool = False) -> Iterator[None]:
+        with trio.CancelScope() as scope:
+            if self.stopped_by:
+                scope.cancel()
+            self._scopes[scope] = is_turn
+            try:
+                yield
+            except JournalError as error:
+                self.stop(error)
+            finally:
+                del self._scopes[scope]
 
 
 @dataclass
 class Batch:
+    options: Options
     borrow: Callable[..., AbstractAsyncContextManager[Session]]
     brake: Brake
     feed: JobFeed
@@ -84,13 +86,20 @@ class Batch:
     limit: float
     budgets: tuple[Budget, ...]
     journal: Journal | None
+    outcomes: Outcomes
 
-    async def work(self, outcomes: trio.MemorySendChannel[Outcome]) -> None:
-        while keyed := await self.feed.next():
-            job, key = keyed
-            stored = self.journal.stored(key, job) if self.journal and key else None
-            await outcomes.send(stored or await _Attempts(self, job, key).run())
-        outcomes.close()  # not on an error, or the reader would take the batch for finished
+    async def work(self, sender: trio.MemorySendChannel[Outcome]) -> None:
+        while outcome := await self._next():
+            await sender.send(outcome)
+        sender.close()  # not on an error, or the reader would take the batch for finished
+
+    async def _next(self) -> Outcome | None:
+        job = None
+        with self.outcomes.until_stopped():
+            job, key = await self.feed.next() or (None, None)
+            if job and key and self.journal and (stored := self.journal.stored(key, job)):
+                return stored
+        return await _Attempts(self, job, key).run() if job else None
 
 
 class _Attempts:
@@ -102,64 +111,93 @@ class _Attempts:
         self._meter = Budget(math.inf)
         self._outcome: Outcome | None = None
 
-    async def run(self) -> Outcome:
+    async def run(self) -> Outcome | None:
+        """Returns `None` for a job that the batch's stop has left to a restart."""
+        outcomes = self._batch.outcomes
         budgets_in_force.set((*self._batch.budgets, self._meter))
         try:
-            while self._outcome is None:
+            while self._outcome is None and not outcomes.stopped_by:
                 try:
-                    await self._attempt()
+                    with outcomes.until_stopped(is_turn=True):
+                        await self._attempt()
                 except ClaudeError as error:
                     await self._after(error)
             return self._outcome
-        except trio.Cancelled:
+        finally:
             if self._outcome is None and self._meter.spent_usd:  # so that a restart counts it
                 self._end(None, SessionClosedError("The batch was stopped."))
-            raise
+
+    async def _may_start(self) -> bool:
+        with self._batch.outcomes.until_stopped():
+            await self._batch.brake.wait()
+        return not self._batch.outcomes.stopped_by
 
     async def _attempt(self) -> None:
         batch = self._batch
-        await batch.brake.wait()
+        if not await self._may_start():
+            return None
         if refusal := overspent(batch.budgets):
             raise refusal
         self._count += 1
         async with batch.borrow(**self._job.changes) as session:
-            await batch.brake.wait()
+            if not await self._may_start():
+                return None
+            ending = await self._ask(session)
+            if isinstance(ending, ResultMessage):
+                return self._end(ending, None)  # now: ending the session takes time
+        raise ending
+
+    async def _ask(self, session: Session) -> ResultMessage | ClaudeError:
+        limit = self._batch.limit
+        waits = ApiWaits(self._batch.brake, trio.current_time() + limit)
+        api_waits.set(waits)
+        try:
             async with session.turn(self._job.prompt) as turn:
-                with trio.move_on_after(batch.limit):
+                with trio.move_on_after(limit):
                     async for message in turn:
-                        if (
-                            type(message) is ApiRetryMessage
-                            and message.error_status == _RATE_LIMITED
-                        ):
-                            batch.brake.apply(message.retry_delay_ms / 1000)
+                        if waits.is_too_much(message):
+                            await session.interrupt()
                     result = await turn.wait()
-                    return self._end(result, None)  # now: ending the session takes time
-        raise TurnTimeoutError(
-            f"The prompt was interrupted after {batch.limit:g} s. Raise timeout, or ask for less.",
+                    if (retry := waits.given_up_at) and result.interrupted:
+                        raise api_failure(result, retry.error_status, retry.error)
+                    return result
+        finally:
+            api_waits.set(None)
+        return TurnTimeoutError(
+            f"The prompt was interrupted after {limit:g} s. Raise timeout, or ask for less.",
             turn.result,
         )
 
     async def _after(self, error: ClaudeError) -> None:
-        if isinstance(error, JournalError):
-            raise error
+        batch = self._batch
         if self._outcome:  # the job was done before its CLI went wrong
-            return
+            return None
         failed = error.result if isinstance(error, TurnFailedError) else None
+        is_outage = isinstance(error, StoreError) and not isinstance(error, ConversationBusyError)
         delay = min(_FIRST_DELAY * 2 ** min(self._count - 1, 10), _LONGEST_DELAY)
-        if failed and failed.api_error_status == _RATE_LIMITED:
-            self._batch.brake.apply(delay)
-        may_recover = (
-            is_transient(failed) if failed else isinstance(error, ProcessError | ControlError)
-        )
-        if may_recover and self._count <= self._batch.retries:
-            await trio.sleep(delay * random.uniform(1, 1.25))
-        else:
-            self._end(None, error)
+        if is_outage or (failed and failed.api_error_status == 429):
+            batch.brake.apply(delay)
+        if failed and is_about_the_account(failed) and not _CREDENTIALS & self._job.changes.keys():
+            stop = TurnFailedError(
+                f"The batch was stopped, as every job would fail. {error}", failed
+            )
+            batch.outcomes.stop(stop)
+        may_pass = isinstance(error, ProcessError | ControlError | StoreError)
+        if (is_transient(failed) if failed else may_pass) and self._count <= batch.retries:
+            with batch.outcomes.until_stopped():
+                return await trio.sleep(delay * random.uniform(1, 1.25))
+        self._end(None, error)
 
     def _end(self, result: ResultMessage | None, error: ClaudeError | None) -> None:
-        self._outcome = Outcome(self._job, result, error, self._count, self._meter.spent_usd)
-        if self._batch.journal and self._key and self._count:
-            self._batch.journal.record(self._key, self._outcome)
+        batch, job = self._batch, self._job
+        self._outcome = Outcome(job, result, error, self._count, self._meter.spent_usd)
+        if batch.journal and self._key and self._count:
+            typed = job.changes.get("output_type", batch.options.output_type) is not None
+            problem = shortfall(result, typed=typed) if result else str(error)
+            try:
+                batch.journal.record(self._key, self._outcome, problem)
+            except JournalError as failure:
+                batch.outcomes.stop(failure)
 
 
 def budgets_for(

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import dataclasses
-import hashlib
+import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 from msgspec.structs import force_setattr
 
 from .._errors import JournalError
 from .._files import open_alone, write_all
-from .._protocol.decoding.lines import decode_any, finish
+from .._protocol.decoding.lines import UNREADABLE
 from .._protocol.messages.envelope import Findings
 from .._protocol.messages.result import ResultMessage
 from .._protocol.values.encoding import to_json
-from .._protocol.values.schema import output_schema
-from .jobs import Job, Outcome
+from .._protocol.values.salvage import salvage
+from .identity import Identities, fingerprint
+from .jobs import Job, Outcome, shortfall
 
 VERSION = 1
+LONGEST_LINE = 256 * 1024 * 1024  # it holds an answer twice
 
 _OPENING = b'{"version":'
+_BOM = b"\xef\xbb\xbf"
+_FIRST_READ = 64 * 1024
 
 
 class _Version(msgspec.Struct):
@@ -46,6 +49,12 @@ class Key(NamedTuple):
     fingerprint: str
 
 
+class _Done(NamedTuple):
+    fingerprint: str
+    offset: int
+    length: int
+
+
 class Journal:
     """It holds each job's key in memory, and reads a stored outcome back when that is wanted."""
 
@@ -53,77 +62,138 @@ class Journal:
         self.cost_usd = 0.0  # of every earlier run
         self._file = file
         self._name = name
-        self._done: dict[str | int, tuple[str, int]] = {}  # to its fingerprint and its offset
+        self._done: dict[str | int, _Done] = {}
         self._seen = Counter[str | int]()
+        self._identities = Identities()
 
     def load(self) -> None:
-        self._file.seek(0)
-        offset, data = 0, b"\n"
-        for number, data in enumerate(self._file, 1):
+        try:
+            self._load()
+        except OSError as error:
+            raise JournalError(f"Cannot read {self._name}: {error}. Choose another.") from error
+
+    def _load(self) -> None:
+        offset, last = self._file.seek(0), b"\n"
+        for number in itertools.count(1):
+            if not (data := self._read_line(number)):
+                break
             try:
-                if data.strip():
-                    line = self._decode(data)
-                    self.cost_usd += line.cost_usd
-                    if line.error is None:
-                        self._done[line.id] = line.job, offset
-            except msgspec.DecodeError as error:
-                if data.endswith(b"\n") or not _OPENING.startswith(data[: len(_OPENING)]):
-                    raise JournalError(
-                        f"Line {number} of {self._name} is not a journal's ({error}). "
-                        "Check the path, or delete that line."
-                    ) from None
+                self._take(data, offset)
+            except UNREADABLE as error:
+                if data.endswith(b"\n") or not _OPENING.startswith(_bare(data)[: len(_OPENING)]):
+                    raise self._bad_line(number, error) from None
                 self._file.truncate(offset)  # torn by a kill
-                return
-            offset += len(data)
-        if not data.endswith(b"\n"):
+                break
+            offset, last = offset + len(data), data[-1:]
+        if last != b"\n":
             self._write(b"\n")
 
+    def _read_line(self, number: int) -> bytes:
+        data = self._file.readline(_FIRST_READ)
+        if len(data) < _FIRST_READ or data.endswith(b"\n"):
+            return data
+        if not _bare(data).startswith(b"{"):
+            raise self._bad_line(number, "it is no JSON object")
+        if len(data := data + self._file.readline(LONGEST_LINE)) > LONGEST_LINE:
+            raise self._bad_line(number, f"it is over {LONGEST_LINE:,} bytes long")
+        return data
+
+    def _bad_line(self, number: int, why: object) -> JournalError:
+        return JournalError(
+            f"Line {number} of {self._name} is not a journal's ({why}). "
+            "Check the path, or delete that line."
+        )
+
+    def _take(self, data: bytes, offset: int) -> None:
+        if _bare(data):
+            line = self._decode(data)
+            # The first release recorded a job that had stopped short as a success.
+            if line.error is None and not shortfall(_result_in(line)):
+                self._done[line.id] = _Done(line.job, offset, len(data))
+            self.cost_usd += line.cost_usd
+
     def _decode(self, data: bytes) -> _Line:
-        data = data.removeprefix(b"\xef\xbb\xbf")
+        data = _bare(data)
         if (version := msgspec.json.decode(data, type=_Version).version) != VERSION:
             raise JournalError(f"{self._name} has version {version}. Upgrade trio-claude.")
         return msgspec.json.decode(data, type=_Line)
 
     def key_of(self, job: Job) -> Key:
         """Call this once for each job, in order."""
-        fingerprint = _fingerprint(job)
-        name = fingerprint if job.id is None else job.id
-        self._seen[name] += 1
-        if job.id is None:  # the same prompt may be wanted several times
-            return Key(f"{fingerprint}-{self._seen[name]}", fingerprint)
-        if self._seen[name] > 1:
+        content = fingerprint(job)
+        if job.id is None:
+            return Key(self._id_for(job, content), content)
+        if self._count(job.id) > 1:
             raise JournalError(f"Two jobs have the id {job.id!r}. Give each its own.")
-        if self._done.get(job.id, (fingerprint,))[0] != fingerprint:
+        if (done := self._done.get(job.id)) and done.fingerprint != content:
             raise JournalError(
                 f"The job {job.id!r} has changed since it succeeded in {self._name}. "
                 "Give it a new id, or use another journal."
             )
-        return Key(job.id, fingerprint)
+        return Key(job.id, content)
+
+    def _id_for(self, job: Job, content: str) -> str:
+        """The same job may be wanted several times, so each is numbered."""
+        first, second = f"{content}-1", f"{content}-2"
+        if first not in self._done and second not in self._done:
+            identity = self._identities.of(job, content)
+            return f"{identity}-{self._count(identity)}"
+        # The first release knew every job by its fingerprint, whatever its callbacks held.
+        number = self._count(content)
+        with suppress(JournalError):
+            if self._identities.of(job, content) == content:
+                return f"{content}-{number}"
+        if number == 1 and second not in self._done:
+            return first
+        raise JournalError(
+            f"{self._name} cannot tell the jobs {job.prompt!r:.60} apart, as they differ only in "
+            f"what a callback holds. Give each an id. To keep their answers, use {first!r}, "
+            f"{second!r} and so on, in the order in which they were first run."
+        )
+
+    def _count(self, name: str | int) -> int:
+        self._seen[name] += 1
+        return self._seen[name]
 
     def stored(self, key: Key, job: Job) -> Outcome | None:
-        if key.id not in self._done:
+        if (done := self._done.get(key.id)) is None:
             return None
-        self._file.seek(self._done[key.id][1])
-        line = self._decode(self._file.readline())
-        result = finish(decode_any(bytes(line.result)), bytes(line.result))
-        if not isinstance(result, ResultMessage):
-            raise JournalError(f"{self._name} has no result for {key.id!r}. Delete its line.")
-        force_setattr(result, "_findings", Findings(0.0, line.text))
-        return Outcome(job, result, None, line.attempts, line.cost_usd)
+        try:
+            line = self._decode(os.pread(self._file.fileno(), done.length, done.offset))
+            if line.id == key.id:
+                return Outcome(job, _result_in(line), None, line.attempts, line.cost_usd)
+        except (OSError, *UNREADABLE):
+            pass
+        raise JournalError(f"{self._name} was changed while the batch ran. Run it again.")
 
-    def record(self, key: Key, outcome: Outcome) -> None:
-        line = _Line(VERSION, *key, outcome.attempts, outcome.cost_usd)
-        if outcome.result:
+    def record(self, key: Key, outcome: Outcome, error: str | None) -> None:
+        """With `error`, the job is not done."""
+        line = _Line(VERSION, *key, outcome.attempts, outcome.cost_usd, error)
+        if outcome.result and error is None:
             line.text, line.result = outcome.result.text, msgspec.Raw(outcome.result.raw)
-        else:
-            line.error = str(outcome.error)
-        self._write(to_json(line) + b"\n")
+        if len(data := to_json(line) + b"\n") > LONGEST_LINE:
+            raise JournalError(f"The answer to {key.id!r} is too long for a journal. Ask for less.")
+        self._write(data)
 
     def _write(self, data: bytes) -> None:
+        size = os.fstat(self._file.fileno()).st_size
         try:
             write_all(self._file, data)
         except OSError as error:
+            with suppress(OSError):  # or a shorter line could follow half of this one
+                os.ftruncate(self._file.fileno(), size)
             raise JournalError(f"Cannot write {self._name}: {error}. Make room.") from error
+
+
+def _bare(data: bytes) -> bytes:
+    return data.removeprefix(_BOM).strip()
+
+
+def _result_in(line: _Line) -> ResultMessage:
+    result: ResultMessage = salvage(msgspec.json.decode(line.result), ResultMessage)
+    force_setattr(result, "_line", bytes(line.result))
+    force_setattr(result, "_findings", Findings(0.0, line.text))
+    return result
 
 
 @contextmanager
@@ -136,33 +206,3 @@ def open_journal(path: str | os.PathLike[str]) -> Iterator[Journal]:
         except OSError as error:
             raise JournalError(f"Cannot open the journal: {error}. Choose another.") from error
         yield Journal(file, os.fspath(path))
-
-
-def _fingerprint(job: Job) -> str:
-    """It is stored, so it must come out the same in every process and every release."""
-    changes = dict(job.changes)
-    if not isinstance(changes.get("output_type"), Mapping | None):
-        changes["output_type"] = output_schema(changes["output_type"])
-    return hashlib.sha256(to_json(_stable([job.prompt, changes]))).hexdigest()[:32]
-
-
-def _set_fields(value: Any, fields: Iterable[Any]) -> dict[str, Any]:
-    """So that a field which is added later, and left at its default, changes no fingerprint."""
-    defaults = {
-        f.name: f.default_factory() if callable(f.default_factory) else f.default for f in fields
-    }
-    return {n: getattr(value, n) for n, default in defaults.items() if getattr(value, n) != default}
-
-
-def _stable(value: Any) -> Any:
-    if isinstance(value, msgspec.Struct):
-        value = _set_fields(value, msgspec.structs.fields(value))
-    elif dataclasses.is_dataclass(value):
-        value = _set_fields(value, dataclasses.fields(value))
-    if isinstance(value, Mapping):
-        return {key: _stable(value[key]) for key in sorted(value)}
-    if isinstance(value, list | tuple):
-        return [_stable(each) for each in value]
-    if isinstance(value, str | bytes | int | float | None):
-        return value
-    return getattr(value, "__qualname__", type(value).__qualname__)  # such as a callback

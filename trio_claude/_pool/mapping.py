@@ -8,6 +8,7 @@ from inspect import isawaitable
 from typing import Any, TypeAlias
 
 from .._protocol.control.prompts import PromptInput
+from .._protocol.messages.result import TurnFailedError
 from .jobs import Job, Outcome
 
 OnProgress: TypeAlias = Callable[[int, int], object]
@@ -24,7 +25,7 @@ async def map_prompts(
     jobs = [Job(prompt, index) for index, prompt in enumerate(prompts)]
     ends: dict[object, Any] = {}
     async with run(jobs) as outcomes:
-        async for outcome in outcomes:
+        while outcome := await _next(outcomes, jobs, ends):
             ends[outcome.job.id] = outcome.result or outcome.error
             if outcome.error:
                 outcome.error.add_note(f"This was prompt {outcome.job.id} of the batch.")
@@ -33,3 +34,14 @@ async def map_prompts(
             if on_progress and isawaitable(reported := on_progress(len(ends), len(jobs))):
                 await reported
     return [ends[job.id] for job in jobs]
+
+
+async def _next(
+    outcomes: AsyncIterator[Outcome], jobs: list[Job], ends: dict[object, Any]
+) -> Outcome | None:
+    try:
+        return await anext(outcomes, None)
+    except TurnFailedError as stop:  # it stands for each job that was not run
+        for job in jobs:
+            ends.setdefault(job.id, stop)
+        return None

@@ -6,12 +6,13 @@ import math
 import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, asynccontextmanager
+from datetime import datetime
 from functools import partial
 from typing import Literal, Unpack, overload
 
 import trio
 
-from .._errors import ClaudeError, OptionsError, SessionClosedError
+from .._errors import ClaudeError, JournalError, OptionsError, SessionClosedError
 from .._groups import lone_error
 from .._open import or_default
 from .._options import checks
@@ -20,7 +21,9 @@ from .._options.options import Options
 from .._protocol.control.prompts import PromptInput
 from .._protocol.messages.result import ResultMessage
 from .._session.session import Session, hand_over
-from .batch import Batch, Brake, JobFeed, Jobs, budgets_for
+from .batch import Batch, Outcomes, budgets_for
+from .brake import Brake
+from .feed import JobFeed, Jobs
 from .forecast import Spare, is_one_of_a_kind
 from .freshness import far_snapshot, snapshot
 from .jobs import Outcome
@@ -35,6 +38,11 @@ class Pool:
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
         self._brake = Brake()
+
+    @property
+    def waiting_until(self) -> datetime | None:
+        """When jobs will start again, while a rate limit or a store's outage holds them back."""
+        return self._brake.until
 
     @asynccontextmanager
     async def session(self, **changes: Unpack[OptionChanges]) -> AsyncIterator[Session]:
@@ -107,30 +115,34 @@ class Pool:
     ) -> AsyncIterator[AsyncIterator[Outcome]]:
         """Run each `Job` or prompt in a session of its own, and yield an iterator of `Outcome`s.
 
-        They come as the jobs end. `jobs` may be lazy or async. Overload, rate limits and a crashed
-        CLI are tried again up to `retries` times, **which repeats the job's side effects**.
-        `timeout` is for each attempt. Jobs that have succeeded in `journal` are not run again.
-        Leaving the block stops everything.
+        They come as the jobs end. `jobs` may be lazy or async. Overload, rate limits, a store's
+        outage and a crashed CLI are tried again up to `retries` times, **which repeats the job's
+        side effects**. `timeout` is for each attempt. Jobs that have succeeded in `journal` are not
+        run again. After a bad key or an empty balance no more start, and the iterator ends with
+        `TurnFailedError`. Leaving the block stops everything.
         """
         limit = math.inf if timeout is None else checks.seconds("timeout", timeout)
         if retries != 0:
             checks.count("retries", retries)
         checks.optional(checks.amount)("budget_usd", budget_usd)
-        sender, outcomes = trio.open_memory_channel[Outcome](0)
+        options, outcomes = self._slots.options, Outcomes()
         with ExitStack() as stack, lone_error():
             log = None if journal is None else stack.enter_context(open_journal(journal))
             if log:
                 await trio.to_thread.run_sync(log.load)
-            budgets = budgets_for(budget_usd, self._slots.options.budget, log)
+            budgets = budgets_for(budget_usd, options.budget, log)
+            feed = JobFeed(jobs, log)
             batch = Batch(
-                self.session, self._brake, JobFeed(jobs, log), retries, limit, budgets, log
+                options, self.session, self._brake, feed, retries, limit, budgets, log, outcomes
             )
             async with trio.open_nursery() as nursery:
-                with sender:
+                with outcomes.sender as sender:
                     for _ in range(self._slots.size):
                         nursery.start_soon(batch.work, stack.enter_context(sender.clone()))
                 yield outcomes
                 nursery.cancel_scope.cancel()
+            if isinstance(outcomes.stopped_by, JournalError) and not outcomes.is_told:
+                raise outcomes.stopped_by
 
     @overload
     async def map(

@@ -7,15 +7,20 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import trio
+
 from .._errors import ClaudeError
+from .._groups import lone_error
 from .._options.options import Options
-from .._pool.jobs import Job, Outcome
-from .._pool.pool import open_pool
+from .._pool.brake import local_time
+from .._pool.jobs import Job, Outcome, shortfall
+from .._pool.pool import Pool, open_pool
 from .._process.launch import prepare
 from .._protocol.values.schema import unwrap_output
 from .screen import show
 
 _BAR = 30
+_REDRAW = 0.5
 
 
 def read_jobs(path: str, options: Options) -> list[Job]:
@@ -59,39 +64,60 @@ def _from_json(line: str) -> Job:
 
 async def batch(jobs: list[Job], options: Options, size: int, reuse: bool, **how: Any) -> bool:
     """Returns whether every job succeeded."""
-    done, failed, cost = 0, 0, 0.0
-    async with (
-        open_pool(options, size=min(size, len(jobs)), reuse=reuse) as pool,
-        pool.run(jobs, **how) as outcomes,
-    ):
-        try:
-            _draw(_progress(0, len(jobs), 0, 0))
-            async for outcome in outcomes:
-                done, failed, cost = done + 1, failed + bool(outcome.error), cost + outcome.cost_usd
-                _draw("")
-                show(json.dumps(_report(outcome)))
-                _draw(_progress(done, len(jobs), failed, cost))
-        finally:
-            _draw(_progress(done, len(jobs), failed, cost) + "\n")
-    return not failed
+    async with open_pool(options, size=min(size, len(jobs)), reuse=reuse) as pool:
+        progress = _Progress(pool, len(jobs))
+        with lone_error():
+            async with trio.open_nursery() as nursery, pool.run(jobs, **how) as outcomes:
+                nursery.start_soon(progress.keep_drawing)
+                async for outcome in outcomes:
+                    _draw("")
+                    show(json.dumps(report := _report(outcome)))
+                    progress.count(report)
+                nursery.cancel_scope.cancel()
+    return not progress.failed
 
 
 def _report(outcome: Outcome) -> dict[str, Any]:
-    result = outcome.result
+    result, typed = outcome.result, outcome.job.changes.get("output_type") is not None
     return {
         "id": outcome.job.id,
         "prompt": outcome.job.prompt,
         "text": result and result.text,
         "output": result and unwrap_output(result.structured_output),
         "session_id": result and result.session_id,
-        "error": outcome.error and str(outcome.error),
+        "error": shortfall(result, typed=typed) if result else str(outcome.error),
         "attempts": outcome.attempts,
         "cost_usd": outcome.cost_usd,
     }
 
 
-def _progress(done: int, total: int, failed: int, cost: float) -> str:
-    return f"[{'#' * (_BAR * done // total):<{_BAR}}] {done}/{total}, {failed} failed, ${cost:.4f}"
+class _Progress:
+    def __init__(self, pool: Pool, total: int) -> None:
+        self.failed = self._done = 0
+        self._cost = 0.0
+        self._pool = pool
+        self._total = total
+
+    def count(self, report: dict[str, Any]) -> None:
+        self._done += 1
+        self.failed += report["error"] is not None
+        self._cost += report["cost_usd"]
+        _draw(self._line())
+
+    async def keep_drawing(self) -> None:
+        """A wait begins and ends between outcomes."""
+        try:
+            while True:
+                _draw(self._line())
+                await trio.sleep(_REDRAW)
+        finally:
+            _draw(self._line() + "\n")
+
+    def _line(self) -> str:
+        counts = f"{self._done}/{self._total}, {self.failed} failed, ${self._cost:.4f}"
+        if until := self._pool.waiting_until:  # in place of the bar, so that the line still fits
+            return f"{counts}, waiting until {local_time(until)}"
+        return f"[{'#' * (_BAR * self._done // self._total):<{_BAR}}] {counts}"
 
 
 def _draw(line: str) -> None:

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from datetime import datetime
 from functools import partial
 from inspect import isawaitable
 from typing import Literal, Self, Unpack, overload
@@ -15,7 +16,7 @@ import trio
 
 from .._errors import ClaudeError
 from .._options.changes import OptionChanges
-from .._pool.batch import Jobs, refuse_lone_job
+from .._pool.feed import Jobs, refuse_lone_job
 from .._pool.jobs import Job, Outcome
 from .._pool.mapping import OnProgress
 from .._portal.bridge import Bridge
@@ -35,6 +36,11 @@ class Pool:
         self._size = size
         self._proxy = proxy
         self._scope = scope
+
+    @property
+    def waiting_until(self) -> datetime | None:
+        """When jobs will start again, while a rate limit or a store's outage holds them back."""
+        return self._proxy.waiting_until
 
     def session(
         self, *, timeout: float | None = None, **changes: Unpack[OptionChanges]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
+from datetime import datetime
 from functools import partial
 from typing import Generic, Literal, Self, TypeVar, Unpack, overload
 
 from ..._errors import ClaudeError
 from ..._options.changes import OptionChanges
 from ..._pool import pool
-from ..._pool.batch import Jobs, refuse_lone_job
+from ..._pool.feed import Jobs, refuse_lone_job
 from ..._pool.jobs import Outcome
 from ..._pool.mapping import OnProgress, map_prompts
 from ..._protocol.control.prompts import PromptInput
@@ -30,6 +31,11 @@ class Pool:
     def __init__(self, face: Face, real: pool.Pool) -> None:
         self._face = face
         self._real = real
+
+    @property
+    def waiting_until(self) -> datetime | None:
+        """When jobs will start again, while a rate limit or a store's outage holds them back."""
+        return self._real.waiting_until
 
     def session(
         self, **changes: Unpack[OptionChanges]
