@@ -26,15 +26,21 @@ def wait_for(ready, process):
         time.sleep(0.02)
 
 
+def as_server(folder):
+    """Arguments for `Popen`. The database servers refuse to run as root."""
+    how = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder}
+    if os.geteuid() == 0:
+        how["user"] = pwd.getpwnam("nobody").pw_uid
+        os.chown(folder, how["user"], -1)
+    return how
+
+
 class Postgres:
     def __init__(self, folder):
-        self._port = free_port()
-        self.url = f"postgresql://tests@127.0.0.1:{self._port}/postgres"
+        self.port = free_port()
+        self.url = f"postgresql://tests@127.0.0.1:{self.port}/postgres"
         self._folder = folder
-        self._how = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder}
-        if os.geteuid() == 0:  # which it refuses to run as
-            self._how["user"] = pwd.getpwnam("nobody").pw_uid
-            os.chown(folder, self._how["user"], -1)
+        self._how = as_server(folder)
         setup = [
             find_program("initdb"),
             "--no-sync",
@@ -48,14 +54,15 @@ class Postgres:
         ]
         subprocess.run(setup, check=True, **self._how)
 
-    def start(self):
-        where = ["-D", self._folder, "-h", "127.0.0.1", "-p", str(self._port), "-k", ""]
+    def start(self, **settings):
+        where = ["-D", self._folder, "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        where += [f"--{name}={value}" for name, value in settings.items()]
         self._process = subprocess.Popen([find_program("postgres"), *where], **self._how)
         probe = [find_program("pg_isready"), "-q", "-d", self.url]
         wait_for(lambda: subprocess.run(probe).returncode == 0, self._process)
 
-    def stop(self):
-        self._process.send_signal(signal.SIGINT)
+    def stop(self, *, crash=False):
+        self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
         self._process.wait()
 
 
@@ -68,6 +75,26 @@ def postgres():
             yield server
         finally:
             server.stop()
+
+
+@contextmanager
+def pgbouncer(server, connections=1):
+    """Yields its URL. In transaction mode, all its clients share so many connections."""
+    with tempfile.TemporaryDirectory() as folder:
+        port = free_port()
+        (config := Path(folder, "pgbouncer.ini")).write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={server.port} user=tests\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = any\npool_mode = transaction\ndefault_pool_size = {connections}\n"
+            "server_login_retry = 1\n"
+        )
+        config.chmod(0o644)
+        with subprocess.Popen([find_program("pgbouncer"), config], **as_server(folder)) as process:
+            try:
+                wait_for(lambda: listens(port), process)
+                yield f"postgresql://tests@127.0.0.1:{port}/postgres"
+            finally:
+                process.kill()
 
 
 @contextmanager
