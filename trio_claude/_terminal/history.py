@@ -29,7 +29,7 @@ async def history(source: str | None, id: str | None, cwd: str | None, limit: in
 def _open(source: str | None) -> Conversations:
     if source is None or os.path.isdir(source):
         return Conversations(source)
-    if source.startswith(("postgresql://", "postgres://")):
+    if "://" in source or "password=" in source:  # which the error below must not show
         return Conversations(PostgresStore(source))
     if not os.path.isfile(source):
         raise ValueError(f"{source} is no config directory, SQLite file or PostgreSQL URL.")

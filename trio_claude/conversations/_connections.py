@@ -24,24 +24,38 @@ class Connections:
         self._idle: list[Any] = []
 
     @contextmanager
-    def borrow(self, connect: Callable[[], Any]) -> Iterator[Any]:
+    def borrow(self, connect: Callable[[], Any], begin: Callable[[Any], object]) -> Iterator[Any]:
+        """`begin` is its first use, which shows whether the server has closed an idle one."""
         if not self._places.acquire(timeout=_WAIT):
             raise TimeoutError(f"all {MOST} connections have been in use for {_WAIT:g} s")
         healthy, connection = False, None
         try:
             with self._lock:
                 connection = self._idle.pop() if self._idle else None
-            connection = connection or connect()
+            try:
+                if connection:
+                    begin(connection)
+            except Exception:
+                if not getattr(connection, "broken", False):
+                    raise
+                connection = None
+            if connection is None:
+                begin(connection := connect())
             yield connection
             healthy = True
         finally:
             with self._lock:
                 self._idle += filter(None, [connection])
                 # What broke one, such as a restart of the server, has usually broken them all.
-                while self._idle and not (healthy and self.leases):
-                    self._idle.pop().close()
+                if not (healthy and self.leases):
+                    self.close_idle()
             self._places.release()
+
+    def close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
 
 
 def connections_to(database: object) -> Connections:
+    """A forked child has its own. It keeps its parent's too, since closing would end them."""
     return _all.setdefault((os.getpid(), database), Connections())

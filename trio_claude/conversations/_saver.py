@@ -30,6 +30,7 @@ from .._protocol.state import Prompt
 from .._session.seam.extension import Extension
 from ._files import ID, SAVED_OUTPUT, SIDE_FILE, TRANSCRIPT, Files, entry_line, laid_out
 from ._in_store import InStore
+from ._sql import SQLStore, check_writable
 from ._writer import CALL_LIMIT, Writer, call_store
 
 _RETRY_FOR = 5.0
@@ -94,6 +95,8 @@ class Saver(Extension):
                 self._inherited = [Record(*f) for f in files.items() if "subagents/" in f[0]]
         else:
             await call_store(partial(self._store.list, None, 0))
+            if isinstance(self._store, SQLStore):
+                await call_store(partial(check_writable, self._store))
         if options.session_id:
             writer = self._writer(options.session_id)
             await call_store(writer.take_over)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -58,7 +58,7 @@ class SQLStore(ABC):
 
     def acquire(self, id: str) -> Lease:
         """Grant a lease, or raise `ConversationBusyError`."""
-        with self._connected() as run:
+        with self._transaction() as run:
             rows = run(
                 """INSERT INTO trio_claude_conversations AS c (id, epoch, leased_until)
                 VALUES (?, 1, {now} + ?) ON CONFLICT (id) DO UPDATE
@@ -77,13 +77,13 @@ class SQLStore(ABC):
 
     def renew(self, lease: Lease) -> None:
         """Make the lease last `lease_seconds` from now."""
-        with self._connected() as run:
+        with self._transaction() as run:
             self._hold(run, lease)
 
     def release(self, lease: Lease) -> None:
         """End the lease."""
         connections_to(self._address).leases.discard((lease.id, lease.epoch))
-        with self._connected() as run:
+        with self._transaction() as run:
             run(
                 """UPDATE trio_claude_conversations SET leased_until = NULL
                 WHERE id = ? AND epoch = ?""",
@@ -94,9 +94,8 @@ class SQLStore(ABC):
         self, lease: Lease, start: int, records: Sequence[Record], info: ConversationInfo
     ) -> None:
         """Commit the records that are not there yet."""
-        with self._connected() as run:
-            run("{begin}")
-            # Each statement is a round trip that a turn waits for, so the usual case takes two.
+        with self._transaction() as run:
+            # Each statement is a round trip that a turn waits for, so there are as few as may be.
             about = to_json(info.cwd), info.updated_at.timestamp(), to_json(info)
             end = start + len(records)
             if run(
@@ -109,28 +108,24 @@ class SQLStore(ABC):
                 _insert(run, [(lease.id, n, r.name, r.data) for n, r in enumerate(records, start)])
             elif start > (length := self._hold(run, lease)):
                 raise StoreError(f"The store has lost the end of {lease.id}, from record {length}.")
-            run("COMMIT")
 
     def load(self, id: str) -> Sequence[Record]:
         """Return the records in order."""
-        with self._connected() as run:
-            query = "SELECT name, data FROM trio_claude_records WHERE id = ? ORDER BY position"
-            return [Record(name, data) for name, data in run(query, (id,))]
+        query = "SELECT name, data FROM trio_claude_records WHERE id = ? ORDER BY position"
+        return [Record(name, data) for name, data in self._read(query, (id,))]
 
     def list(self, cwd: str | None, limit: int | None) -> Sequence[ConversationInfo]:
         """Return the conversations, newest first."""
-        with self._connected() as run:
-            rows = run(
-                """SELECT info FROM trio_claude_conversations WHERE length > 0 AND (? OR cwd = ?)
-                ORDER BY updated_at DESC LIMIT ?""",
-                (cwd is None, to_json(cwd), 2**62 if limit is None else limit),
-            )
-            return [_decode_info(info) for (info,) in rows]
+        rows = self._read(
+            """SELECT info FROM trio_claude_conversations WHERE length > 0 AND (? OR cwd = ?)
+            ORDER BY updated_at DESC LIMIT ?""",
+            (cwd is None, to_json(cwd), 2**62 if limit is None else limit),
+        )
+        return [_decode_info(info) for (info,) in rows]
 
     def delete(self, lease: Lease) -> None:
         """Remove the records."""
-        with self._connected() as run:
-            run("{begin}")
+        with self._transaction() as run:
             self._hold(run, lease)
             run("DELETE FROM trio_claude_records WHERE id = ?", (lease.id,))
             run(
@@ -138,7 +133,6 @@ class SQLStore(ABC):
                 WHERE id = ?""",
                 (lease.id,),
             )
-            run("COMMIT")
 
     def _hold(self, run: _Run, lease: Lease) -> int:
         """Renew the lease, and return the number of records."""
@@ -154,16 +148,26 @@ class SQLStore(ABC):
             )
         return int(rows[0][0])
 
+    def _read(self, query: str, values: Sequence[object]) -> Sequence[Any]:
+        with suppress(_NoTables), self._transaction("BEGIN") as run:
+            return [*run(query, values)]
+        return []
+
     @contextmanager
-    def _connected(self) -> Iterator[_Run]:
-        """After an error the connection is closed, which undoes its transaction."""
+    def _transaction(self, begin: str = "{begin}") -> Iterator[_Run]:
+        """After an error the connection is closed, which undoes it."""
         try:
-            with connections_to(self._address).borrow(self._connect) as connection:
-                yield self._runner(connection)
+            with self._borrow(lambda each: self._runner(each)(begin)) as connection:
+                yield (run := self._runner(connection))
+                run("COMMIT")
         except (StoreError, ImportError):
             raise
         except Exception as error:
-            raise StoreError(f"{self!r} failed: {error}. Check that it can be reached.") from error
+            advice = "its role may write" if _is_forbidden(error) else "it can be reached"
+            raise StoreError(f"{self!r} failed: {error}. Check that {advice}.") from error
+
+    def _borrow(self, begin: Callable[[Any], object]) -> AbstractContextManager[Any]:
+        return connections_to(self._address).borrow(self._connect, begin)
 
     def _runner(self, connection: Any) -> _Run:
         def run(sql: str, values: Sequence[object] = ()) -> Any:
@@ -183,17 +187,38 @@ class SQLStore(ABC):
 
     def _check_schema(self, run: _Run) -> None:
         if not run("{schema_exists}").fetchall():
-            run("{begin}")
-            run("{lock_schema}").fetchall()
-            for statement in () if run("{schema_exists}").fetchall() else _SCHEMA:
-                run(statement)
-            run("COMMIT")
+            try:
+                run("{begin}")
+                run("{lock_schema}").fetchall()
+                for statement in () if run("{schema_exists}").fetchall() else _SCHEMA:
+                    run(statement)
+                run("COMMIT")
+            except Exception as error:
+                if not _is_forbidden(error):
+                    raise
+                raise _NoTables(
+                    f"{self!r} cannot make its tables: {error}. Check that its role may write."
+                ) from error
         [(version,)] = run("SELECT version FROM trio_claude_schema").fetchall()
         if version != SCHEMA_VERSION:
             raise StoreError(
                 f"{self!r} has schema version {version}, and this release knows only version "
                 f"{SCHEMA_VERSION}. It was left as it is. Upgrade trio-claude."
             )
+
+
+def check_writable(store: SQLStore) -> None:
+    """Fails where a turn's commit would, as for a role that may only read."""
+    with store._transaction() as run:  # noqa: SLF001 (its own module)
+        run("UPDATE trio_claude_conversations SET length = 0 WHERE 1 = 0")
+
+
+class _NoTables(StoreError):
+    """To a reader, that is an empty store."""
+
+
+def _is_forbidden(error: Exception) -> bool:
+    return getattr(error, "sqlstate", None) in ("42501", "25006")  # no privilege; read-only
 
 
 def _insert(run: _Run, rows: Sequence[tuple[object, ...]]) -> None:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from .._options import checks
 from .._options.declaring import absolute
+from ._connections import connections_to
+from ._forks import between_forks
 from ._sql import SQLStore
 
 
@@ -27,10 +31,17 @@ class SQLiteStore(SQLStore):
     }
 
     def __init__(self, path: str | os.PathLike[str], lease_seconds: float = 30.0) -> None:
+        if isinstance(path, str) and path.startswith((":memory:", "file:", "sqlite:")):
+            checks.refuse("path", "the path of a file, since a store must outlast its host", path)
         super().__init__(absolute(checks.path("path", path)), lease_seconds)
 
     def __repr__(self) -> str:
         return f"SQLiteStore({self._address!r})"
+
+    @contextmanager
+    def _borrow(self, begin: Callable[[Any], object]) -> Iterator[Any]:
+        with between_forks(connections_to(self._address)), super()._borrow(begin) as connection:
+            yield connection
 
     def _open(self) -> sqlite3.Connection:
         # Only a new file is opened here: closing a descriptor would drop SQLite's locks on it.
