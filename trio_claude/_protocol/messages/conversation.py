@@ -12,6 +12,11 @@ from .result import ResultMessage
 from .stream import PartialEvent, Usage
 from .system import SystemMessage
 
+UNMARKED_NOTICES = (
+    *("[Request interrupted by user", "<task-notification>"),
+    *("<command-name>", "<command-message>", "<local-command-"),
+)
+
 
 class _Spoken(Envelope, frozen=True):
     content: Sequence[ContentBlock]
@@ -36,6 +41,14 @@ class UserMessage(_Spoken, frozen=True):
 
     `parent_tool_use_id` is set inside a subagent.
     """
+
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether it is a notice from the CLI, such as a summary, and no prompt or tool result."""
+        if (stored := getattr(self, "_stored", None)) is not None:
+            return bool(stored.is_synthetic)
+        flag = self.data.get("isSynthetic")
+        return self.text.startswith(UNMARKED_NOTICES) if flag is None else bool(flag)
 
     @property
     def tool_use_result(self) -> Any:
@@ -63,6 +76,11 @@ class AssistantMessage(_Spoken, frozen=True):
     error: str | None = None
     aborted: bool = False
     supersedes: list[str] | None = None
+
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether the CLI wrote it in the model's place."""
+        return self.model == "<synthetic>"
 
     def _to_wire(self) -> "AssistantFrame":
         body = _WrittenBody(

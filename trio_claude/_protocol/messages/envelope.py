@@ -21,14 +21,22 @@ class Findings(msgspec.Struct, frozen=True, gc=False):
     command_error: str | None = None
 
 
+class Stored(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
+    """What a transcript says of a message, spelt as on the wire. Its line is not kept."""
+
+    timestamp: str | None = None
+    is_synthetic: bool | None = None
+
+
 class Provenance:
     """What the decoder knows about a message beyond its fields.
 
     These are slots, not fields, so equality ignores them and a changed copy starts without them.
     """
 
-    __slots__ = ("_findings", "_line")
+    __slots__ = ("_findings", "_line", "_stored")
     _line: bytes
+    _stored: Stored
     _findings: Findings
 
 
@@ -74,7 +82,10 @@ class Envelope(Provenance, msgspec.Struct, frozen=True, gc=False):
         return self
 
     def _encode(self) -> bytes:
-        return msgspec.json.encode(_unwrap_unknown(msgspec.to_builtins(self._to_wire())))
+        wire = _unwrap_unknown(msgspec.to_builtins(self._to_wire()))
+        if stored := getattr(self, "_stored", None):
+            wire |= msgspec.to_builtins(stored)
+        return msgspec.json.encode(wire)
 
     def __reduce__(self) -> tuple[Any, ...]:
         slots = {name: getattr(self, name) for name in Provenance.__slots__ if hasattr(self, name)}
