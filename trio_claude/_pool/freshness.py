@@ -21,7 +21,7 @@ from .._errors import ClaudeError
 from .._options.declaring import absolute
 from .._options.launching import is_far
 from .._options.options import Options, stand_in
-from .._process.folders import config_dir, project_key
+from .._process.folders import config_dir, project_name
 from .._process.settings import INSTRUCTION_FILES, git_dir, project_folders, variables_of
 from .._protocol.control.requests import SETTINGS
 from .._session.session import Session
@@ -94,7 +94,8 @@ def _paths(options: Options, folders: list[Path], config: Path, home: Path) -> I
     projects = [*folders, *map(absolute, options.add_dirs)]
     instructions = [f"{folder}/{name}" for folder in projects for name in INSTRUCTION_FILES]
     for folder in folders:
-        yield f"{config}/projects/{project_key(str(folder))}/memory/MEMORY.md"
+        project = project_name(variables_of(options), str(folder))
+        yield f"{config}/projects/{project}/memory/MEMORY.md"
         if os.path.isdir(git := git_dir(folder)):
             yield from (f"{git}/{name}" for name in ("HEAD", "logs/HEAD", "index", "config"))
     yield from (f"{folder}/.mcp.json" for folder in projects)

@@ -14,7 +14,7 @@ from .._options.declaring import absolute
 from .._options.launching import is_far
 from .._options.options import Options
 from .._options.settings_keys import refuse_misspelt
-from .folders import config_dir
+from .folders import PROJECT_NAME, config_dir
 
 INSTRUCTION_FILES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
 
@@ -97,7 +97,7 @@ def _list_at(value: Any, *keys: str) -> list[Any]:
 def variables_of(options: Options) -> dict[str, str]:
     """Enough of the CLI's environment to find its files on this machine."""
     inherited = os.environ if options.inherit_env else {}
-    names = ("HOME", "CLAUDE_CONFIG_DIR")
+    names = ("HOME", "CLAUDE_CONFIG_DIR", PROJECT_NAME, "CLAUDE_CODE_TMPDIR", "TMPDIR")
     return {name: value for name in names if (value := options.env.get(name, inherited.get(name)))}
 
 

@@ -20,7 +20,8 @@ from .._options.store import ConversationInfo, Store
 from .._process.folders import config_dir
 from .._protocol.errors import ConversationNotFoundError
 from .._protocol.messages.conversation import Message
-from ._files import TRANSCRIPT, check_id, entry_line, is_transcript
+from ._branching import forked
+from ._files import TRANSCRIPT, Files, check_id, entry_line
 from ._in_directory import InDirectory
 from ._in_store import InStore
 from ._transcript import Transcript
@@ -76,8 +77,7 @@ class Conversations:
 
     async def subagents(self, id: str) -> Sequence[str]:
         """Return the ids of the conversation's subagents."""
-        names = await _in_thread(self._source.files, check_id(id))
-        return sorted(found[1] for found in map(_SUBAGENT.fullmatch, names) if found)
+        return await _in_thread(self._subagents, check_id(id))
 
     async def fork(self, id: str, at: str | None = None) -> str:
         """Copy a conversation, up to the message with the uuid `at` if given. Returns its id."""
@@ -94,7 +94,10 @@ class Conversations:
         await _in_thread(self._source.append, check_id(id), line)
 
     async def delete(self, id: str) -> None:
-        """Remove the conversation, with its subagents and large outputs."""
+        """Remove the conversation, with its subagents, large outputs and file history.
+
+        In a store, that includes the CLI's own copy, if its sessions ran on this machine.
+        """
         await _in_thread(self._source.delete, check_id(id))
 
     async def copy_to(self, id: str, other: Conversations | Location) -> None:
@@ -112,24 +115,25 @@ class Conversations:
                     call = msgspec.json.decode(files[f"{name[:-6]}.meta.json"])["toolUseId"]
                 transcript = Transcript(io.BytesIO(files[name]), subagent=True, raw=raw)
                 return transcript.messages(whole=whole, parent=call)
+        if inline := _inline_subagents(files, raw).get(subagent):
+            return inline[0].messages(whole=whole, parent=inline[1])
         raise ConversationNotFoundError(f"{id} has no subagent {subagent!r}. See subagents().")
 
+    def _subagents(self, id: str) -> Sequence[str]:
+        files = self._source.files(id)
+        named = sorted(found[1] for found in map(_SUBAGENT.fullmatch, files) if found)
+        return [*named, *_inline_subagents(files, False)]
+
     def _fork(self, id: str, at: str | None) -> str:
-        files, new = dict(self._source.files(id)), str(uuid.uuid4())
-        if at is not None:
-            data = files[TRANSCRIPT]
-            entry = Transcript(io.BytesIO(data)).entries.get(at)
-            found = re.search(rb'"uuid": ?"%b"' % re.escape(at.encode()), data)
-            if not (entry and found):
-                raise ConversationNotFoundError(f"{id} has no message {at!r}. See read().")
-            kept = data[: data.find(b"\n", found.end()) + 1 or None].rstrip()
-            files[TRANSCRIPT] = kept + b"\n" + entry_line("last-prompt", id, leafUuid=at)
-        for name in filter(is_transcript, files):
-            files[name] = re.sub(
-                rb'("sessionId": ?")%b' % id.encode(), rb"\g<1>" + new.encode(), files[name]
-            )
-        self._source.create(new, files)
+        new = str(uuid.uuid4())
+        self._source.create(new, forked(self._source.files(id), id, new, at), beside=id)
         return new
+
+
+def _inline_subagents(files: Files, raw: bool) -> dict[str, tuple[Transcript, str | None]]:
+    data = files[TRANSCRIPT]
+    has_any = re.search(rb'"isSidechain": ?true', data)
+    return Transcript(io.BytesIO(data), raw=raw).inline_subagents() if has_any else {}
 
 
 async def _in_thread(function: Callable[..., T], *args: object) -> T:

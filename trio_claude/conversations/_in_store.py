@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from .._options.store import ConversationInfo, Lease, Record, Store
 from .._protocol.errors import ConversationNotFoundError
 from ._files import TRANSCRIPT, Files, files_of
+from ._plain_copies import places_in
 from ._summary import blank, summarised
 
 
@@ -29,7 +30,7 @@ class InStore:
             raise not_found(id)
         return files
 
-    def create(self, id: str, files: Files) -> None:
+    def create(self, id: str, files: Files, beside: str | None = None) -> None:
         with self._leased(id) as lease:
             if lease.length:
                 raise FileExistsError(f"The store already has {id}. Delete it first, or fork.")
@@ -46,6 +47,8 @@ class InStore:
         with self._leased(id) as lease:
             if not lease.length:
                 raise not_found(id)
+            for place in places_in(self._store.load(id)):  # first, or a failure would be for good
+                place.erase(id)
             self._store.delete(lease)
 
     def _write(self, lease: Lease, records: Sequence[Record]) -> None:

@@ -16,7 +16,7 @@ from ..._errors import OptionsError, SessionClosedError, log
 from ..._options.checks import StrPath
 from ..._options.declaring import absolute
 from ..._options.options import Options
-from ..._process.folders import config_dir, project_key
+from ..._process.folders import config_dir, project_name
 from ..._process.launch import Launch, private_prefix
 from ..._process.process import LastStep
 from ..._protocol.messages.result import ResultMessage
@@ -94,7 +94,8 @@ class Sandbox(Extension):
         for path in self._readable:
             mounts.share(path)
 
-        project = config / "projects" / project_key(str(cwd)) if options.persist_session else None
+        name = project_name(env, str(cwd))
+        project = config / "projects" / name if options.persist_session else None
         if project:  # beside the transcripts, for hard links
             project.mkdir(0o700, parents=True, exist_ok=True)
         throwaway = Path(tempfile.mkdtemp(prefix=private_prefix(), dir=project)).resolve()
