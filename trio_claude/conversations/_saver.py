@@ -5,8 +5,6 @@ A turn's entries come before its result, so the result waits for one commit of a
 
 from __future__ import annotations
 
-import dataclasses
-import os
 import re
 import time
 from collections.abc import AsyncIterator
@@ -16,21 +14,19 @@ from functools import partial
 import msgspec
 import trio
 
-from .._errors import ClaudeError, OptionsError, log
-from .._options.declaring import absolute
-from .._options.launching import is_far
+from .._errors import ClaudeError, log
 from .._options.options import Options
 from .._options.store import Record, Store
 from .._process.launch import Launch
 from .._protocol.decoding.lines import Frame
-from .._protocol.errors import ConversationBusyError, ConversationNotFoundError, StoreError
+from .._protocol.errors import ConversationBusyError, StoreError
 from .._protocol.messages.conversation import UnknownMessage
 from .._protocol.messages.result import ResultMessage
 from .._protocol.state import Prompt
 from .._session.seam.extension import Extension
-from ._files import ID, SAVED_OUTPUT, SIDE_FILE, TRANSCRIPT, Files, entry_line, laid_out
-from ._in_store import InStore
-from ._sql import SQLStore, check_writable
+from ._files import ID, SAVED_OUTPUT, SIDE_FILE, TRANSCRIPT, entry_line
+from ._opening import opening, resuming, stored_files
+from ._plain_copies import place_for
 from ._writer import CALL_LIMIT, Writer, call_store
 
 _RETRY_FOR = 5.0
@@ -54,12 +50,18 @@ class Saver(Extension):
         self._outputs: dict[str, tuple[Writer, str]] = {}  # large ones to fetch, by path
         self._fetched: set[tuple[Writer, str]] = set()
         self._origin: str | None = None  # the conversation that was resumed, or forked
+        self._current: str | None = None
         self._results = 0
         self._saved = 0  # how many of those are committed. Threads set it, even abandoned ones.
         # By a result's id: its number, or `None` if nothing of its turn was mirrored.
         self._numbers: dict[int, int | None] = {}
         self._has_entries = False  # since the last result
-        self._inherited: list[Record] = []  # a fork's subagents, which the CLI does not copy
+        self._unmirrored: tuple[Record, ...] = ()
+        self._place = place_for(options)
+        self._begun: set[Writer] = set()
+        # A pool's /clear begins a conversation, which is not saved until somebody uses it.
+        self._is_own_command = False
+        self._unused: set[str] = set()
         self._error: StoreError | None = None  # of the last attempt to save
         self._given_up = False
         self._due = trio.Event()
@@ -71,57 +73,31 @@ class Saver(Extension):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._keep_saving)
             nursery.start_soon(self._close_when_reaped)
-            yield await self._prepare(self._options, launch)
-
-    async def _prepare(self, options: Options, launch: Launch) -> Launch:
-        """Fail before anything is spent."""
-        id = options.resume
-        if options.continue_conversation:
-            cwd = str(options.cwd or ".")
-            if not is_far(options.launcher):
-                cwd = os.path.realpath(absolute(cwd))  # noqa: ASYNC240
-            newest = await call_store(partial(self._store.list, cwd, 1))
-            if not newest:
-                raise ConversationNotFoundError(f"The store has no conversation from {cwd}.")
-            id = newest[0].id
-        if id is not None:
-            if not ID.fullmatch(id):
-                raise OptionsError(f"With a store, resume must be a session_id, not {id!r}.")
-            if not options.fork_session:
-                await call_store(self._writer(id).take_over)
-            files = await self._files(id)
-            self._origin, launch = id, _resuming(launch, id, files)
-            if options.fork_session:
-                self._inherited = [Record(*f) for f in files.items() if "subagents/" in f[0]]
-        else:
-            await call_store(partial(self._store.list, None, 0))
-            if isinstance(self._store, SQLStore):
-                await call_store(partial(check_writable, self._store))
-        if options.session_id:
-            writer = self._writer(options.session_id)
-            await call_store(writer.take_over)
-            if writer.lease and writer.lease.length:
-                raise OptionsError(f"The store already has the session_id {writer.id}. Use resume.")
-        return launch
+            launch, self._origin, self._unmirrored = await opening(
+                self._store, self._options, launch, self._writer
+            )
+            yield launch
 
     async def before_turn(self, prompt: Prompt) -> StoreError | None:
-        """Going on starts from the store's copy, which must not lack the end."""
+        self._is_own_command = prompt.quiet and prompt.expand
+        if not self._is_own_command:
+            for id in self._unused - {self._current}:  # it was cleared again
+                del self._writers[id]
+            self._unused.clear()
+        # Going on starts from the store's copy, which must not lack the end.
         return await self._catch_up() if prompt.call else None
 
     async def reopen(self, launch: Launch, session_id: str) -> Launch:
         """The lease is kept."""
-        return _resuming(launch, session_id, await self._files(session_id))
+        return resuming(launch, session_id, await stored_files(self._store, session_id))
 
     async def read(self, id: str) -> bytes:
-        return (await self._files(id))[TRANSCRIPT]
+        return (await stored_files(self._store, id))[TRANSCRIPT]
 
     async def append(self, id: str, entry: bytes) -> None:
         self._writer(id).add(Record(TRANSCRIPT, entry))
         if error := await self._catch_up():
             raise error
-
-    async def _files(self, id: str) -> Files:
-        return await call_store(partial(InStore(self._store).files, id))
 
     async def _catch_up(self) -> StoreError | None:
         self._results += 1
@@ -149,8 +125,11 @@ class Saver(Extension):
         if not (path := _PATH.fullmatch(mirrored.file_path)):
             return None
         writer, name = self._writer(path[1]), path[2] or TRANSCRIPT
-        while self._inherited:
-            writer.add(self._inherited.pop())
+        if writer not in self._begun:
+            self._begun.add(writer)
+            for record in (*([self._place.record()] if self._place else ()), *self._unmirrored):
+                writer.add(record)
+            self._unmirrored = ()
         kept = []
         for entry in map(bytes, mirrored.entries):
             if entry.startswith(b'{"type":"agent_metadata"'):  # which the CLI keeps in a file apart
@@ -173,6 +152,7 @@ class Saver(Extension):
 
     def _on_result(self, result: ResultMessage) -> None:
         if result.session_id:
+            self._current = result.session_id
             self._left = [each for each in self._writers.values() if each.id != result.session_id]
         writer = self._writers.get(result.session_id or "")
         self._numbers[id(result)] = self._results = self._results + 1
@@ -184,7 +164,12 @@ class Saver(Extension):
         self._due.set()
 
     def _writer(self, id: str) -> Writer:
+        if self._is_own_command and id not in self._writers:
+            self._unused.add(id)
         return self._writers.setdefault(id, Writer(self._store, id))
+
+    def _writers_in_use(self) -> list[Writer]:
+        return [each for each in self._writers.values() if each.id not in self._unused]
 
     async def before_result(self, result: ResultMessage) -> StoreError | None:
         if (number := self._numbers.pop(id(result), 0)) is None:
@@ -224,7 +209,7 @@ class Saver(Extension):
                 self._due, count = trio.Event(), self._results
                 try:
                     await self._fetch_outputs()
-                    await call_store(partial(self._save, [*self._writers.values()], count))
+                    await call_store(partial(self._save, self._writers_in_use(), count))
                 except ConversationBusyError as error:
                     self._give_up(error)
                 except StoreError as error:  # it goes to whoever waits for a result
@@ -262,7 +247,7 @@ class Saver(Extension):
                 writer.add(Record(name, data))
 
     async def _close(self) -> None:
-        writers = [*self._writers.values()]
+        writers = self._writers_in_use()
         for writer in writers:
             writer.closed = True
 
@@ -286,16 +271,6 @@ class Saver(Extension):
             self._saved = self._results
         self._given_up = True
         self._attempted.unpark_all()
-
-
-def _resuming(launch: Launch, id: str, files: Files) -> Launch:
-    """The CLI resumes from a private copy, so that it needs nothing of HOME or of cwd."""
-    folder = launch.private_dir
-    args = [arg for arg in launch.args if not arg.startswith(("--resume=", "--continue"))]
-    args.append(f"--resume={folder}/{id}.jsonl")
-    if any(name.startswith("tool-results/") for name in files):
-        args.append(f"--add-dir={folder}/{id}/tool-results")
-    return dataclasses.replace(launch, args=args, files=launch.files | laid_out(files, id, folder))
 
 
 def _cost_entry(id: str, result: ResultMessage) -> bytes:

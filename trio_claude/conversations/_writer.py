@@ -60,6 +60,13 @@ class Writer:
             self.lease = self._store.acquire(self.id)
             self._length, self._info = self.lease.length, self.lease.info
 
+    def start_over(self) -> None:
+        """Call this after `take_over`."""
+        with self._lock:
+            if self.lease:
+                self._store.delete(self.lease)
+                self._length, self._info = 0, None
+
     def save(self) -> None:
         """Commit what has been added, or else renew the lease."""
         with self._lock:
