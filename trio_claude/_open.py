@@ -42,7 +42,12 @@ async def connect_with(nursery: trio.Nursery, options: Options, *more: Extension
 
 def _extensions(options: Options) -> Iterator[Extension]:
     """In the order in which they are entered and asked. Each is imported only when it is used."""
-    yield Budgets(options.budget)  # even with none: the sender of a prompt may be under one
+    if options.background_tasks:
+        from ._extensions.metering import MeteredBudgets
+
+        yield MeteredBudgets(options.budget)
+    else:
+        yield Budgets(options.budget)  # even with none: the sender of a prompt may be under one
     saver = None
     if options.store is not None:
         from .conversations._saver import Saver

@@ -44,10 +44,17 @@ class Budgets(Extension):
         budgets_in_force.set(self._charged)  # so that an agent that a tool starts is charged too
 
     def on_output(self, data: bytes, frames: list[Frame]) -> None:
+        for frame in frames if self._charged else ():
+            if type(frame) is ResultMessage:
+                self._charge(cost_of(frame))
+
+    def _charge(self, usd: float) -> None:
         for budget in self._charged:
-            for result in (frame for frame in frames if type(frame) is ResultMessage):
-                if result.deferred and not result.usage.output_tokens:  # it was only deferred again
-                    continue
-                # Where a turn's own cost is unknown, the conversation's errs on the safe side.
-                cost = result.total_cost_usd if result.cost_usd is None else result.cost_usd
-                charge(budget, cost or 0.0)
+            charge(budget, usd)
+
+
+def cost_of(result: ResultMessage) -> float:
+    if result.deferred and not result.usage.output_tokens:  # it was only deferred again
+        return 0.0
+    # Where a turn's own cost is unknown, the conversation's errs on the safe side.
+    return (result.total_cost_usd if result.cost_usd is None else result.cost_usd) or 0.0

@@ -6,12 +6,12 @@ import math
 import random
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import trio
 
-from .._errors import ClaudeError, ControlError, JournalError, ProcessError, SessionClosedError
+from .._errors import ClaudeError, ControlError, JournalError, ProcessError
 from .._extensions.budget import budgets_in_force, overspent
 from .._options.budget import Budget, charge
 from .._options.options import Options
@@ -122,10 +122,11 @@ class _Attempts:
                         await self._attempt()
                 except ClaudeError as error:
                     await self._after(error)
-            return self._outcome
         finally:
-            if self._outcome is None and self._meter.spent_usd:  # so that a restart counts it
-                self._end(None, SessionClosedError("The batch was stopped."))
+            # So that a restart counts it: of a job that was cut off, or of a background subagent.
+            if rest := self._meter.spent_usd - (self._outcome.cost_usd if self._outcome else 0):
+                self._record(Outcome(self._job, None, None, self._count, rest), "It was stopped.")
+        return self._outcome and replace(self._outcome, cost_usd=self._meter.spent_usd)
 
     async def _may_start(self) -> bool:
         with self._batch.outcomes.until_stopped():
@@ -189,15 +190,16 @@ class _Attempts:
         self._end(None, error)
 
     def _end(self, result: ResultMessage | None, error: ClaudeError | None) -> None:
-        batch, job = self._batch, self._job
-        self._outcome = Outcome(job, result, error, self._count, self._meter.spent_usd)
-        if batch.journal and self._key and self._count:
-            typed = job.changes.get("output_type", batch.options.output_type) is not None
-            problem = shortfall(result, typed=typed) if result else str(error)
+        self._outcome = Outcome(self._job, result, error, self._count, self._meter.spent_usd)
+        typed = self._job.changes.get("output_type", self._batch.options.output_type) is not None
+        self._record(self._outcome, shortfall(result, typed=typed) if result else str(error))
+
+    def _record(self, outcome: Outcome, problem: str | None) -> None:
+        if self._batch.journal and self._key and self._count:
             try:
-                batch.journal.record(self._key, self._outcome, problem)
-            except JournalError as failure:
-                batch.outcomes.stop(failure)
+                self._batch.journal.record(self._key, outcome, problem)
+            except JournalError as error:
+                self._batch.outcomes.stop(error)
 
 
 def budgets_for(

@@ -30,6 +30,7 @@ from .turns.prompter import Prompter
 
 # How long the end waits for a call to be deferred again. With the keeper's steps it is under 4 s.
 _DEFER_GRACE = 1.0
+_HOLD_GRACE = 0.15  # for extensions, within the 0.3 s in which a CLI that cooperates is gone
 
 
 @trio.lowlevel.enable_ki_protection
@@ -76,13 +77,17 @@ async def _run(
 
     def stop_the_cli() -> None:
         router.defer_continued()
-        if router.is_deferring and state.end is not End.EXITED:
-            nursery.start_soon(stop_once_deferred)
+        held = runner.before_stop()
+        if (router.is_deferring or held) and state.end is not End.EXITED:
+            nursery.start_soon(stop_when_ready, held)
         else:
             actor.stop()
 
     @trio.lowlevel.enable_ki_protection
-    async def stop_once_deferred() -> None:
+    async def stop_when_ready(held: list[trio.Event]) -> None:
+        with trio.move_on_after(_HOLD_GRACE, shield=True):
+            for event in held:
+                await event.wait()
         with trio.move_on_after(_DEFER_GRACE, shield=True):
             await router.wait_until_deferred()
         actor.stop()
@@ -95,6 +100,7 @@ async def _run(
 
     handle = SessionHandle(
         request=partial(requests.ask, limit=math.inf),
+        tell=requests.tell,
         command=prompter.command,
         set_env=requests.add_env,
         read_file=lambda path: actor.child.read_file(path),

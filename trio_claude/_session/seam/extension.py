@@ -22,6 +22,7 @@ class SessionHandle(NamedTuple):
     """All that an extension may do to its session. While it opens, there is no CLI yet."""
 
     request: Callable[[Request], Awaitable[dict[str, Any]]]
+    tell: Callable[[Request], str]  # returns its id, and `on_output` sees the reply
     command: Callable[[str], Awaitable[ResultMessage]]  # a /command that the program does not see
     set_env: Callable[[Mapping[str, str]], None]  # beside the program's own, from the next prompt
     read_file: Callable[[str], Awaitable[bytes | None]]  # where the CLI runs
@@ -73,6 +74,10 @@ class Extension:
         """Called once for each prompt, even one that was refused or that the CLI began itself."""
 
     # Holding
+
+    def before_stop(self) -> trio.Event | None:
+        """The session is ending. Its CLI is stopped once the event is set, or after 0.15 s."""
+        return None
 
     async def before_turn(self, prompt: Prompt) -> ClaudeError | None:
         """Awaited in the sender's task, however the prompt was given, before the CLI gets it."""

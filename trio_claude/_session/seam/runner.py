@@ -137,6 +137,15 @@ class ExtensionRunner:
 
     # Holding
 
+    def before_stop(self) -> list[trio.Event]:
+        events = []
+        for method in self._methods["before_stop"]:
+            try:
+                events.append(method())
+            except Exception as error:
+                self._fail(method, error)
+        return [each for each in events if isinstance(each, trio.Event)]
+
     async def before_turn(self, prompt: Prompt) -> None:
         """Raises the first refusal, or the session's error if it has ended meanwhile."""
         refusal = await self._hold("before_turn", prompt)
