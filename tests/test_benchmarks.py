@@ -49,11 +49,12 @@ SOAK_ROWS = {
     "aio": ["Cancellations, on asyncio"],
     "batch": ["Memory growth", "Jobs repeated"],
     "stores": ["Hosts killed", "Outages", "Races"],
+    "deployed": ["behind PgBouncer"],
     "pairs": ["Pairs of features"],
 }
 STREAMING = "decode pipe paced fleet views aio"
 OTHERS = {"growth start": (), "cancel batch": (), "stores launch": ("initdb", "bwrap", "sshd")}
-SOAKS = {"cancel aio batch": (), "stores pairs": ("initdb", "bwrap", "sshd")}
+SOAKS = {"cancel aio batch": (), "stores deployed pairs": ("initdb", "pgbouncer", "bwrap", "sshd")}
 
 
 def cases(programs_by_groups):
