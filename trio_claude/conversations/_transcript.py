@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -195,6 +196,8 @@ def _read(line: bytes) -> _Entry | None:
             return None
     if entry.attachment and entry.attachment.type != "queued_command":
         entry.attachment = None
+    # Every entry repeats these, and would hold a copy of each.
+    entry.type, entry.session_id = intern(entry.type), entry.session_id and intern(entry.session_id)
     entry.line = line if entry.message or entry.attachment or entry.compact_metadata else b""
     return entry
 
