@@ -14,6 +14,7 @@ from .._protocol.callbacks.permissions import PermissionMode
 from .agents import AgentDefinition, Effort
 from .budget import Budget
 from .checks import StrPath
+from .gateway import BaseGateway
 from .launching import Launcher
 from .servers import McpServer
 from .store import Store
@@ -26,6 +27,7 @@ class OptionChanges(TypedDict, total=False):
     """
 
     launcher: Launcher | None
+    gateway: BaseGateway | None
     cli_path: StrPath | None
     cwd: StrPath | None
     env: Mapping[str, str | None]

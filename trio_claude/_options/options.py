@@ -29,6 +29,7 @@ from .budget import Budget
 from .checks import StrPath
 from .conflicts import refuse_conflicts
 from .declaring import NOTHING, declarations, existing, joined, option
+from .gateway import BaseGateway
 from .launching import Launcher
 from .servers import McpServer
 from .store import Store
@@ -50,6 +51,7 @@ class Options:
 
     # The process
     launcher: Launcher | None = option(None, c.instance(Launcher, "one of trio_claude.launchers"))
+    gateway: BaseGateway | None = option(None, c.instance(BaseGateway, "a Gateway"))
     cli_path: StrPath | None = option(None, c.path)
     cwd: StrPath | None = option(None, c.path)
     env: Mapping[str, str | None] = option(NOTHING, c.environment(c.optional(c.argument)))

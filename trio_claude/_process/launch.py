@@ -5,9 +5,11 @@ from __future__ import annotations
 import dataclasses
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
+
+import trio
 
 from .._errors import OptionsError
 from .._options.conflicts import has_history
@@ -26,6 +28,12 @@ _FIXED = ("-p", "--input-format", "stream-json", "--output-format", "stream-json
 # Always on: only `idle` shows that the CLI has dropped a prompt in a way that we do not know.
 STATE_EVENTS = "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS"
 
+_LONGEST_SOCKET_FOLDER = 40  # a Unix socket's whole path may have some 100 bytes
+
+# Where the CLI runs, from before it reads a line: a Unix socket's path in the private folder, or a
+# loopback port. Each has the function that takes its connections.
+Listeners: TypeAlias = dict[str | int, Callable[[trio.abc.Stream], None]]
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -38,6 +46,8 @@ class Launch:
     files: dict[str, bytes] = field(repr=False)
     settings_file: str | None = None
     unset: Sequence[str] = ()  # to take out of another machine's own environment
+    withheld: Sequence[str] = ()  # the host's variables that not even a launcher's command gets
+    listeners: Listeners = field(default_factory=dict, repr=False)
 
 
 def prepare(options: Options) -> Launch:
@@ -45,6 +55,8 @@ def prepare(options: Options) -> Launch:
     cwd = str(options.cwd or "") if far else _local_cwd(options)
     # In a sandbox too, /tmp is where a private folder can be made.
     temporary = "/tmp" if options.launcher else tempfile.gettempdir()
+    if options.gateway and len(os.fsencode(temporary)) > _LONGEST_SOCKET_FOLDER:
+        temporary = "/tmp"
     private_dir = os.path.join(temporary, private_prefix() + os.urandom(12).hex())
     own = spelt(options, "variable")
     # These must hold whatever a settings file says.

@@ -21,6 +21,7 @@ from .._waiting import set_within
 from . import keeper
 from .discovery import check_interpreter
 from .launch import Launch
+from .listening import accept_until, listening_at
 from .pipes import PipeReader
 from .reports import Exit, Reports
 
@@ -103,7 +104,7 @@ class KeptProcess:
         gone = trio.Event()
         with lone_error():
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._hear_reports, gone)
+                nursery.start_soon(self._hear_reports, gone, nursery)
                 await self._stopped.wait()
                 if not await set_within(gone, _KEEPER_LIMIT):
                     log.warning("The keeper of CLI %s is stuck, and is being killed.", self.pid)
@@ -118,7 +119,7 @@ class KeptProcess:
         return self._reports.outcome()
 
     @trio.lowlevel.enable_ki_protection
-    async def _hear_reports(self, gone: trio.Event) -> None:
+    async def _hear_reports(self, gone: trio.Event, nursery: trio.Nursery) -> None:
         lifeline = trio.SocketStream(self._lifeline)
         reports = b""
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # stopped meanwhile
@@ -128,8 +129,20 @@ class KeptProcess:
                 *lines, reports = (reports + data).split(b"\n")
                 for line in lines:
                     self._reports.note(line)
+                    if line.startswith(b"pid"):  # so its private folder is there
+                        self._listen(nursery, gone)
         gone.set()
         self._stopped.set()
+
+    def _listen(self, nursery: trio.Nursery, gone: trio.Event) -> None:
+        for path, take in self._launch.listeners.items():
+            try:
+                nursery.start_soon(accept_until, listening_at(str(path)), take, gone)
+            except FileNotFoundError:  # the CLI has ended already
+                pass
+            except OSError as error:
+                self._reports.fail(ProcessError(f"Cannot listen at {path}: {error}. Check TMPDIR."))
+                self.stop()
 
     def stop(self) -> None:
         if not self._stopped.is_set():

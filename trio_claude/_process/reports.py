@@ -35,6 +35,9 @@ class Reports:
             raise self._failure
         return self._exit
 
+    def fail(self, error: ClaudeError) -> None:
+        self._failure = error
+
     def note(self, line: bytes) -> None:
         match line.decode(errors="replace").split():
             case ["pid", pid]:

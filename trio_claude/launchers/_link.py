@@ -26,6 +26,8 @@ from .._process.reports import Exit, Reports
 from .._process.stderr import StderrLog
 from .._waiting import Pending, set_within
 from . import _relay as relay
+from . import _relay_sockets
+from ._tunnels import Tunnels
 
 # At its prompt, Python runs a line from stdin without waiting for the end. So its arguments hold
 # nothing that a far shell could split or expand, whether or not the command has one.
@@ -53,10 +55,15 @@ class Link:
         program = shutil.which(route.command[0])
         if program is None:
             raise ProcessError(f"The launcher's {route.command[0]} was not found. {route.advice}")
-        carrier = Launch([*route.command[1:], *PYTHON_ARGUMENTS], dict(route.env), None, "", {})
+        env = {name: value for name, value in route.env.items() if name not in launch.withheld}
+        carrier = Launch([*route.command[1:], *PYTHON_ARGUMENTS], env, None, "", {})
         self._carrier = KeptProcess(os.path.abspath(program), carrier, route.last_step)
         self._route = route
         self._job = _job(places, inherit, launch)
+        self._has_listeners = bool(launch.listeners)
+        self._tunnels = Tunnels(
+            [*launch.listeners.values()], lambda body: self._send(relay.frame(relay.SOCKET, body))
+        )
         self._reports = Reports(f"{places[0]} on the far side", launch)
         self._complaints = StderrLog()  # the command's own
         self._stdout, self._stderr = _Inbox(), _Inbox()
@@ -91,6 +98,9 @@ class Link:
         finally:
             self._stdout.put(b"")
             self._stderr.put(b"")
+            self._tunnels.end()
+            while self._outgoing:
+                self._outgoing.pop()[1].set()
             while self._files:
                 self._on_frame(relay.FILE, next(iter(self._files)))
             while self._copy_answers:
@@ -150,7 +160,7 @@ class Link:
     @trio.lowlevel.enable_ki_protection
     async def _talk(self) -> None:
         with self._writing, suppress(trio.BrokenResourceError):
-            await self._carrier.write(_program(self._route.silence))
+            await self._carrier.write(_program(self._route.silence, self._has_listeners))
             await self._ready.wait()  # until then, Python's own buffer would swallow what we send
             await self._carrier.write(relay.frame(relay.JOB, self._job))
             self._job = b""
@@ -196,6 +206,8 @@ class Link:
                 answer.send_nowait(content if found else None)
         elif kind == relay.COPY and self._copy_answers:
             self._copy_answers.popleft().settle(body)
+        elif kind == relay.SOCKET:
+            self._tunnels.hear(body)
         elif kind == relay.DONE:
             self._said_done = True
             self._writing.cancel()
@@ -279,23 +291,25 @@ def _job(places: Sequence[str], inherit: bool, launch: Launch) -> bytes:
         encode(launch.cwd or ""),
     )
     # Version 2 is one that every Python 3 reads.
-    return marshal.dumps((*job, launch.private_dir, launch.files), 2)
+    return marshal.dumps((*job, launch.private_dir, launch.files, [*launch.listeners]), 2)
 
 
 @cache
-def _program(silence: float) -> bytes:
+def _program(silence: float, has_listeners: bool) -> bytes:
     """One line. It exits by itself, so that Python never takes the stream for more lines."""
     modules = keeper, relay, copies
     sources = [Path(str(module.__file__)).read_text(encoding="utf-8") for module in modules]
+    sockets = Path(_relay_sockets.__file__).read_text(encoding="utf-8") if has_listeners else ""
     program = f"""
 import os, sys
 try:
     assert sys.version_info >= (3, 8), "The far side needs Python 3.8 or later."
-    keeper, relay, copies = map(type(os), ("keeper", "relay", "copies"))
+    keeper, relay, copies, sockets = map(type(os), ("keeper", "relay", "copies", "sockets"))
     exec({sources[0]!r}, vars(keeper))
     exec({sources[1]!r}, vars(relay))
     exec({sources[2]!r}, vars(copies))
-    relay.Relay(keeper, copies, {silence!r}).run()
+    exec({sockets!r}, vars(sockets))
+    relay.Relay(keeper, copies, sockets, {silence!r}).run()
     os._exit(0)
 except BaseException:
     sys.excepthook(*sys.exc_info())

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 READY = b"\0trio-claude relay\n"
-JOB, DATA, END_OF_DATA, STDERR, REPORT, FILE, COPY, HEARTBEAT, DONE = b"JDXERFCHZ"
+JOB, DATA, END_OF_DATA, STDERR, REPORT, FILE, COPY, SOCKET, HEARTBEAT, DONE = b"JDXERFCSHZ"
 HEADER = 5
 BEATS = 10  # heartbeats in one limit of silence
 
@@ -41,9 +41,12 @@ def take_frames(buffer: bytearray) -> "list[tuple[int, bytes]]":
 
 
 class Relay:
-    def __init__(self, keeper: "Any", copies: "Any", silence: float) -> None:
+    def __init__(self, keeper: "Any", copies: "Any", sockets: "Any", silence: float) -> None:
         self.keeper = keeper
         self.copies = copies
+        self.sockets = sockets  # the module, if the job has addresses to listen at
+        self.addresses: list[str | int] = []
+        self.carried: Any = None
         self.silence = silence
         self.inbox = bytearray()
         self.to_host = bytearray(READY)
@@ -62,6 +65,9 @@ class Relay:
             room = len(self.to_host) < _READ or not self.listening
             readers = [fd for fd, kind in self.sources.items() if room or kind == REPORT]
             writers = [1] * bool(self.to_host) + [self.stdin] * bool(self.to_cli)
+            if self.carried and self.listening:
+                readers += self.carried.readers() if room else ()
+                writers += self.carried.writers()
             pause = min(self.silence / BEATS, 3600)
             readable, writable, _ = select.select(
                 readers + [0] * self.listening, writers, [], pause
@@ -71,6 +77,11 @@ class Relay:
                     self.hear()
                 elif fd in self.sources:
                     self.forward(fd)
+                elif not isinstance(fd, int):
+                    self.carried.read(fd)
+            for each in writable:
+                if not isinstance(each, int):
+                    self.carried.write(each)
             if self.stdin in writable and not self.flush(self.stdin, self.to_cli):
                 self.to_cli.clear()
             self.speak()
@@ -88,13 +99,16 @@ class Relay:
             elif kind == END_OF_DATA:
                 self.feeding = False
             elif kind == JOB:
-                self.start(*marshal.loads(body))
+                *job, self.addresses = marshal.loads(body)
+                self.start(*job)
+            elif kind == SOCKET:
+                self.carried.hear(body)
             elif kind == FILE:
                 content = self.keeper.read_file(body)
                 self.to_host += frame(FILE, body if content is None else body + b"\0" + content)
             elif kind == COPY:
-                job, _, argument = body.partition(b"\0")
-                self.to_host += frame(COPY, self.copies.JOBS[job](argument))
+                name, _, argument = body.partition(b"\0")
+                self.to_host += frame(COPY, self.copies.JOBS[name](argument))
         if not data:
             self.stop()
 
@@ -122,6 +136,8 @@ class Relay:
 
     def forward(self, fd: int) -> None:
         kind, data = self.sources[fd], self.read(fd)
+        if kind == REPORT and data.startswith(b"pid") and self.addresses:
+            self.listen()
         if data:
             self.to_host += frame(kind, data)
             return
@@ -134,6 +150,15 @@ class Relay:
             self.pid = -1
             self.to_host += frame(DONE)
             self.to_cli.clear()
+
+    def listen(self) -> None:
+        """The keeper has made the private folder, and the CLI has yet to be sent a line."""
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            self.carried = self.sockets.FarSockets(
+                self.addresses, lambda body: self.to_host.extend(frame(SOCKET, body))
+            )
+        except FileNotFoundError:  # the CLI has ended already
+            pass
 
     def read(self, fd: int) -> bytes:
         try:
