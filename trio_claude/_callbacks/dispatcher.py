@@ -27,7 +27,7 @@ from .._protocol.state import State
 from .._protocol.values.base import present
 from .._protocol.values.salvage import salvage
 from .calling import acts_for, call
-from .guards import Guards, Registration, for_any_call
+from .guards import Guards, Registration, after_tools, for_any_call
 from .mounted import MountedServer, is_server_object
 from .options import CallbackOptions
 from .tools import ToolServer
@@ -45,6 +45,7 @@ class Dispatcher:
         tell: Callable[[Request], object],
         on_error: Callable[[BaseException], None],
         before_call: Callable[[HookInput], Awaitable[Exception | None]],
+        hold_after_tools: Callable[[HookInput], Awaitable[object]] | None,
     ) -> None:
         self.last_ended_at = -math.inf
         self._guard_times: dict[str, float] = {}
@@ -52,6 +53,7 @@ class Dispatcher:
         self._nursery = nursery
         self._guards = Guards(callbacks, state)
         self._any_call = for_any_call(before_call)
+        self._after_tools = [after_tools(hold_after_tools)] if hold_after_tools else []
         self._send = answer
         self._on_error = on_error
         registrations = self.registrations(resuming=True)
@@ -76,7 +78,8 @@ class Dispatcher:
 
     def registrations(self, *, resuming: bool) -> list[Registration]:
         """A CLI that resumes gets one more, which gives the session a say in a deferred call."""
-        return [*self._guards.registrations, *([self._any_call] if resuming else [])]
+        any_call = [self._any_call] if resuming else []
+        return [*self._guards.registrations, *self._after_tools, *any_call]
 
     def time_guards(self) -> Mapping[str, float]:
         """From now on, gather in this how long the guards keep each call waiting, by its id."""

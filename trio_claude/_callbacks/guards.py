@@ -49,6 +49,14 @@ def for_any_call(refusal_of: Callable[[HookInput], Awaitable[Exception | None]])
     return Registration("PreToolUse", None, _WE_KEEP_TIME, answer)
 
 
+def after_tools(hold: Callable[[HookInput], Awaitable[object]]) -> Registration:
+    async def answer(given: HookInput) -> Answer:
+        await hold(given)
+        return {}
+
+    return Registration("PostToolBatch", None, _WE_KEEP_TIME, answer)
+
+
 class Guards:
     def __init__(self, options: CallbackOptions, state: State) -> None:
         self._options = options

@@ -18,7 +18,7 @@ from .._protocol.messages.system import TaskNotificationMessage, TaskStartedMess
 from .._protocol.state import Prompt
 from .budget import Budgets, cost_of
 
-_REPLY_WAIT = 1.0
+_REPLY_WAIT = 5.0
 
 
 class MeteredBudgets(Budgets):
@@ -30,14 +30,17 @@ class MeteredBudgets(Budgets):
         self._asked: dict[str, trio.Event] = {}
 
     async def reopen(self, launch: Launch, session_id: str) -> Launch:
-        self._total, self._ahead, self._agents, self._asked = None, 0.0, set(), {}
+        self._ahead, self._agents, self._asked = 0.0, set(), {}
         return launch
 
     async def before_turn(self, prompt: Prompt) -> BudgetError | None:
+        await self._wait_for_replies()
+        return await super().before_turn(prompt)
+
+    async def _wait_for_replies(self) -> None:
         if (answered := self._last_asked()) is not None:
             with trio.move_on_after(_REPLY_WAIT):
                 await answered.wait()
-        return await super().before_turn(prompt)
 
     def before_stop(self) -> trio.Event | None:
         if self._agents:
@@ -59,7 +62,10 @@ class MeteredBudgets(Budgets):
 
     def _ask(self) -> None:
         if self._charged and self._total is not None:  # otherwise a result is still to come
-            self._asked[self.session.tell(USAGE)] = trio.Event()
+            self._ask_anyway()
+
+    def _ask_anyway(self) -> None:
+        self._asked[self.session.tell(USAGE)] = trio.Event()
 
     def _last_asked(self) -> trio.Event | None:
         return next(reversed(self._asked.values()), None)
@@ -68,6 +74,7 @@ class MeteredBudgets(Budgets):
         self._asked.pop(reply.request_id).set()
         match reply.response:
             case {"session": {"total_cost_usd": float(total) | int(total)}}:
-                more = max(total - (self._total or 0.0) - self._ahead, 0.0)
+                self._total = total if self._total is None else self._total
+                more = max(total - self._total - self._ahead, 0.0)
                 self._charge(more)
                 self._ahead += more

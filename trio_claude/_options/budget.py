@@ -13,12 +13,21 @@ class Budget:
     """Once `spent_usd` has reached `usd`, no session with this budget starts another turn.
 
     A turn counts when it ends, so those that are running by then overshoot it by their whole cost.
-    It is shared among threads, but a pickled copy counts by itself.
+    With `hard`, each reply counts, and a running turn is stopped with `BudgetError`. `spent_usd`
+    starts from what an earlier run spent. It is shared among threads, but a pickled copy counts by
+    itself.
     """
 
-    def __init__(self, usd: float) -> None:
+    def __init__(self, usd: float, spent_usd: float = 0.0, hard: bool = False) -> None:
         self._usd = checks.seconds("usd", usd)
-        self._spent_usd = 0.0
+        is_zero = spent_usd == 0 and spent_usd is not False
+        self._spent_usd = 0.0 if is_zero else checks.amount("spent_usd", spent_usd)
+        self._hard: bool = checks.flag("hard", hard)
+
+    @property
+    def hard(self) -> bool:
+        """Whether it stops a running turn."""
+        return self._hard
 
     @property
     def usd(self) -> float:
@@ -31,7 +40,8 @@ class Budget:
         return self._spent_usd
 
     def __repr__(self) -> str:
-        return f"Budget({self._usd!r}, spent_usd={self._spent_usd!r})"
+        hard = ", hard=True" * self._hard
+        return f"Budget({self._usd!r}, spent_usd={self._spent_usd!r}{hard})"
 
 
 def charge(budget: Budget, usd: float) -> None:

@@ -62,7 +62,14 @@ async def _run(
     actor = Actor(options, ending.stop, ending.fail)
     requests = Requests(actor.outbox, actor.wake, runner.on_input, state, ending)
     dispatcher = Dispatcher(
-        options, nursery, state, requests.answer, requests.tell, ending.fail, runner.before_call
+        options,
+        nursery,
+        state,
+        requests.answer,
+        requests.tell,
+        ending.fail,
+        runner.before_call,
+        runner.after_tools,
     )
     idle = IdleTimer(options.idle_timeout, nursery, state, dispatcher)
     check, limit = TurnCheck(options).check, options.max_buffered_bytes

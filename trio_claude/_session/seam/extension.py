@@ -10,7 +10,7 @@ import trio
 
 from ..._errors import ClaudeError
 from ..._process.launch import Launch
-from ..._protocol.callbacks.hooks import ToolHookInput
+from ..._protocol.callbacks.hooks import HookInput, ToolHookInput
 from ..._protocol.control.frames import ControlRequest, Reply
 from ..._protocol.control.requests import Request
 from ..._protocol.decoding.lines import Frame
@@ -86,6 +86,9 @@ class Extension:
     async def before_call(self, call: ToolHookInput) -> ClaudeError | None:
         """Awaited beside the hooks, once the CLI has resumed. A refusal is the model's to read."""
         return None
+
+    async def after_tools(self, batch: HookInput) -> None:
+        """Awaited once a reply's tools have run, before the model is asked again."""
 
     async def before_result(self, result: ResultMessage) -> ClaudeError | None:
         """Awaited for each result, read or not. The program gets it only afterwards."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 import trio
@@ -155,6 +156,11 @@ class ExtensionRunner:
 
     async def before_call(self, call: HookInput) -> ClaudeError | None:
         return await self._hold("before_call", call) if isinstance(call, ToolHookInput) else None
+
+    @property
+    def after_tools(self) -> Callable[[HookInput], Awaitable[object]] | None:
+        """`None` if no extension holds it, since that costs the CLI a hook."""
+        return partial(self._hold, "after_tools") if self._methods["after_tools"] else None
 
     def hold_result(self, result: ResultMessage) -> None:
         if self._holds_results:

@@ -1,0 +1,111 @@
+"""A hard budget stops a running turn within one reply of its limit."""
+
+import math
+import sys
+
+import pytest
+
+import trio_claude as tc
+from tests.pool.running import run
+from tests.support import bash
+from trio_claude import sync
+from trio_claude.launchers import Remote
+from trio_claude.testing import (
+    Delay,
+    FakeCLI,
+    StructuredOutput,
+    TokenCap,
+    ToolCall,
+    open_scripted_model,
+)
+
+
+@pytest.fixture
+async def endless():
+    """A model that never stops calling tools, and the cost of one of its replies."""
+    async with open_scripted_model(["Priced."], then=bash("true")) as model:
+        yield model, (await tc.ask("Price.", model.options())).cost_usd
+
+
+@pytest.mark.parametrize("where", ["main", "subagent", "link", "resumed"])
+async def test_a_running_turn_is_stopped(endless, where):
+    model, reply = endless
+    fields = {"launcher": Remote(["env", "-i"], sys.executable)} if where == "link" else {}
+    if where == "subagent":
+        model.add(ToolCall("Agent", {"description": "job", "prompt": "Inner."}))
+    if where == "resumed":
+        fields["resume"] = model.requests[0].headers["x-claude-code-session-id"]
+    budget = tc.Budget(1 + 3.5 * reply, spent_usd=1, hard=True)
+    async with tc.open_session(model.options(budget=budget, **fields)) as session:
+        with pytest.raises(tc.BudgetError, match="turn was stopped"):
+            async with session.turn("Go.") as turn:
+                await turn.wait()
+        with pytest.raises(tc.BudgetError, match="not started"):
+            await session.ask("More.")
+        is_exact = where != "resumed" or session.server_info.version != "2.1.285"
+    assert (len(model.requests) - 1, turn.result.interrupted) == (4, True)
+    assert budget.spent_usd == pytest.approx(1 + (4 if is_exact else 5) * reply)
+
+
+async def test_a_turn_that_goes_on_with_no_tool_is_stopped(endless):
+    model, reply = endless
+    model.add(*[[Delay(0.3), "On", TokenCap()]] * 3)
+    with pytest.raises(tc.BudgetError):
+        await tc.ask("Go.", model.options(budget=tc.Budget(reply / 2, hard=True)))
+    assert len(model.requests) <= 3
+
+
+@pytest.mark.parametrize("answer", ["Done.", StructuredOutput([1])], ids=["text", "typed"])
+async def test_an_answer_that_crosses_the_limit_is_kept(endless, answer):
+    model, reply = endless
+    model.add(bash("true"), answer)
+    budget, typed = (
+        tc.Budget(1.5 * reply, hard=True),
+        {} if answer == "Done." else {"output_type": list[int]},
+    )
+    result = await tc.ask("Go.", model.options(budget=budget, **typed))
+    assert (result.interrupted, budget.spent_usd) == (False, pytest.approx(2 * reply))
+
+
+async def test_each_job_of_a_batch_overshoots_by_one_reply_at_most(endless):
+    model, reply = endless
+    budget = tc.Budget(5.5 * reply, hard=True)
+    outcomes = await run(model.options(budget=budget), list("abcd"), size=2, retries=2)
+    assert [type(each.error) for each in outcomes] == [tc.BudgetError] * 4
+    assert sum(each.cost_usd for each in outcomes) == pytest.approx(budget.spent_usd)
+    assert (len(model.requests) - 1 <= 7, budget.spent_usd < 7.5 * reply) == (True, True)
+
+
+async def test_an_agent_that_a_tool_starts_is_stopped_too(endless):
+    async def delegate() -> str:
+        with pytest.raises(tc.BudgetError):
+            await tc.ask("Inner.", model.options())
+        return "Stopped."
+
+    model, reply = endless
+    model.add(ToolCall("mcp__python__delegate"))
+    options = model.options(budget=tc.Budget(2.5 * reply, hard=True), python_tools=[delegate])
+    with pytest.raises(tc.BudgetError):
+        await tc.ask("Go.", options)
+    assert len(model.requests) - 1 <= 4
+
+
+async def test_a_soft_one_lets_the_turn_end(endless):
+    model, reply = endless
+    model.add(bash("true"), bash("true"), "Done.")
+    assert (await tc.ask("Go.", model.options(budget=tc.Budget(reply / 2)))).text == "Done."
+
+
+def test_with_the_fake_and_no_event_loop():
+    budget, fake = tc.Budget(0.0025, hard=True), FakeCLI(then=[Delay(0.02), bash("true")])
+    with pytest.raises(tc.BudgetError, match="stopped"):
+        sync.ask("Go.", fake.options(budget=budget))
+    assert budget.spent_usd < 0.0045
+
+
+async def test_what_was_spent_before_counts():
+    with pytest.raises(tc.BudgetError):
+        await tc.ask("Go.", FakeCLI().options(budget=tc.Budget(1, spent_usd=1)))
+    for bad in (-1, math.nan, "1", None):
+        with pytest.raises(tc.OptionsError, match="spent_usd"):
+            tc.Budget(1, bad)

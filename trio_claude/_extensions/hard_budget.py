@@ -1,0 +1,64 @@
+"""`Budget(hard=True)`: charges each reply, and stops the turn before the model is asked again."""
+
+from __future__ import annotations
+
+from .._errors import BudgetError
+from .._options.budget import Budget
+from .._protocol.callbacks.hooks import HookInput
+from .._protocol.control.frames import Reply
+from .._protocol.control.requests import INTERRUPT
+from .._protocol.decoding.lines import Frame
+from .._protocol.messages.blocks import ToolUseBlock
+from .._protocol.messages.conversation import AssistantMessage, UserMessage
+from .._protocol.messages.result import ResultMessage
+from .._protocol.state import Prompt
+from .budget import overspent
+from .metering import MeteredBudgets
+
+
+class HardBudgets(MeteredBudgets):
+    """A reply that gives the answer is paid for already, so nothing is stopped after one."""
+
+    def __init__(self, own: Budget | None, *, is_new: bool) -> None:
+        super().__init__(own)
+        self._total = 0.0 if is_new else None
+        self._is_answered = False
+        self._spent: Budget | None = None  # for which this turn was interrupted
+
+    async def before_turn(self, prompt: Prompt) -> BudgetError | None:
+        if self._total is None:  # what the conversation has cost before
+            self._ask_anyway()
+        return await super().before_turn(prompt)
+
+    def on_output(self, data: bytes, frames: list[Frame]) -> None:
+        for frame in frames:
+            if type(frame) is AssistantMessage and frame.parent_tool_use_id is None:
+                calls = [each.name for each in frame.content if type(each) is ToolUseBlock]
+                self._is_answered = "StructuredOutput" in calls
+            elif type(frame) is ResultMessage:
+                self._is_answered = False
+            elif type(frame) is UserMessage and not self._is_answered:
+                self._ask()  # as after the token cap, the model may go on with no hook to hold it
+            super().on_output(data, [frame])
+
+    async def after_tools(self, batch: HookInput) -> None:
+        if not self._is_answered:
+            self._ask()
+            await self._wait_for_replies()
+
+    def _on_usage(self, reply: Reply) -> None:
+        was_known = self._total is not None
+        super()._on_usage(reply)
+        spent = [each for each in self._charged if each.hard and overspent((each,))]
+        if spent and was_known and not (self._is_answered or self.session.stopping.is_set()):
+            self._spent = spent[0]
+            self.session.tell(INTERRUPT)  # before the hook's answer, so no request comes between
+
+    async def before_result(self, result: ResultMessage) -> BudgetError | None:
+        budget, self._spent = self._spent, None
+        if budget is None or not result.interrupted:
+            return None
+        return BudgetError(
+            f"The budget of ${budget.usd:g} is spent (${budget.spent_usd:.4f} so far), so the turn "
+            "was stopped. Go on with a larger one."
+        )
