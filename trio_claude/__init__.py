@@ -17,6 +17,7 @@ from ._callbacks.hooks import Hook
 from ._callbacks.tools import tool
 from ._errors import (
     BudgetError,
+    CassetteError,
     ClaudeError,
     CLINotFoundError,
     CLIVersionError,
@@ -187,6 +188,7 @@ __all__ = [
     "BufferLimitError",
     "CLINotFoundError",
     "CLIVersionError",
+    "CassetteError",
     "ClaudeError",
     "CommandInfo",
     "CompactBoundaryMessage",

@@ -66,11 +66,15 @@ class SessionClosedError(ClaudeError):
 
 
 class BudgetError(ClaudeError):
-    """A `Budget` is spent, so no turn was started."""
+    """A `Budget` is spent, so a turn was not started, or with `hard` was stopped."""
 
 
 class JournalError(ClaudeError):
     """A batch's journal is in use, cannot be read, or does not fit the jobs."""
+
+
+class CassetteError(ClaudeError):
+    """A cassette has no reply to what the model is now told, or cannot be read or written."""
 
 
 class RewindError(ClaudeError):

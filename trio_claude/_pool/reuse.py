@@ -56,7 +56,7 @@ class Reuse(Extension):
                         await trio.to_thread.run_sync(place.erase, self._unused)
 
     async def before_turn(self, prompt: Prompt) -> None:
-        if not (prompt.quiet and prompt.expand):
+        if not prompt.is_own_command:
             self._unused = None
         if prompt.expand and not prompt.quiet:  # the program's /command can change anything
             self._is_clean = False

@@ -138,6 +138,11 @@ class Prompt:
             )
         return failure_of(result) if result and result.terminal_reason == UNANSWERED else None
 
+    @property
+    def is_own_command(self) -> bool:
+        """One that the program does not see, such as a pool's /clear."""
+        return self.quiet and self.expand
+
     def failure(self) -> ClaudeError | None:
         """The error that the result stands for, if it is no answer."""
         return None if self.result is None or self.stopped_on_purpose else failure_of(self.result)

@@ -79,7 +79,7 @@ class Saver(Extension):
             yield launch
 
     async def before_turn(self, prompt: Prompt) -> StoreError | None:
-        self._is_own_command = prompt.quiet and prompt.expand
+        self._is_own_command = prompt.is_own_command
         if not self._is_own_command:
             for id in self._unused - {self._current}:  # it was cleared again
                 del self._writers[id]

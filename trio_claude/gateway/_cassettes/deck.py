@@ -1,0 +1,112 @@
+"""One session's use of a cassette."""
+
+from __future__ import annotations
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import trio
+
+from ..._errors import ClaudeError
+from ..._options.declaring import absolute
+from ..._options.launching import is_far
+from ..._options.options import Options
+from ..._process.settings import variables_of
+from ..._protocol.control.frames import Reply
+from ..._protocol.control.requests import CLAIM, Request
+from ..._protocol.decoding.lines import Frame
+from ..._protocol.messages.system import InitMessage
+from ..._protocol.state import Prompt
+from ..._session.seam.extension import Extension
+from .._http import Exchange
+from .file import Json, Take, Trail
+from .replies import streamed
+from .shelf import Shelf
+from .trail import trail_of
+
+# Sends the request to the API, and shows its status and each piece of its body to a function.
+Forward = Callable[[Callable[[int, bytes], None]], Awaitable[None]]
+
+_CWD, _HOME, _KEY = "<cassette:cwd>", "<cassette:home>", "<cassette:key>"
+_INTERRUPT_WAIT = 60.0
+
+
+class Deck(Extension, ABC):
+    """What playing and recording share: a request's trail, and paths that hold in any folder."""
+
+    def __init__(self, shelf: Shelf, options: Options, secrets: Sequence[str]) -> None:
+        self._shelf = shelf
+        self._secrets = secrets
+        self._is_far = is_far(options.launcher)
+        self._system = [*filter(None, (options.system_prompt, options.append_system_prompt))]
+        self._home = (options.env if self._is_far else variables_of(options)).get("HOME") or ""
+        self._move_to(str(options.cwd or "."))
+        self._played: set[int] = set()
+
+    @abstractmethod
+    async def answer(self, exchange: Exchange, request: Json, forward: Forward) -> None: ...
+
+    def _move_to(self, cwd: str) -> None:
+        """The first spelling is the CLI's own."""
+        self._cwds = [cwd] if self._is_far else [os.path.realpath(absolute(cwd)), absolute(cwd)]
+
+    def on_input(self, sent: Request | Reply) -> None:
+        if isinstance(sent, Request) and sent.subtype == CLAIM:  # the CLI gets its folder late
+            self._move_to(sent.fields["cwd"])
+
+    def on_output(self, data: bytes, frames: list[Frame]) -> None:
+        for frame in () if os.path.isabs(self._cwds[0]) else frames:
+            if type(frame) is InitMessage and frame.cwd:
+                self._cwds = [frame.cwd]
+
+    async def before_turn(self, prompt: Prompt) -> ClaudeError | None:
+        if prompt.is_own_command:  # the pool clears this CLI for another session
+            self._played.clear()
+        return None
+
+    def _portable(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, _KEY)
+        marks = {self._home.rstrip("/"): _HOME} | {cwd.rstrip("/"): _CWD for cwd in self._cwds}
+        for path in sorted(filter(os.path.isabs, marks), key=len, reverse=True):
+            text = re.sub(rf"(?<![\w.>-]){re.escape(path)}(?![\w-]|\.\w)", marks[path], text)
+        return text
+
+    def _local(self, text: str) -> str:
+        return text.replace(_CWD, self._cwds[0].rstrip("/")).replace(_HOME, self._home or "~")
+
+    def _trail(self, request: Json) -> Trail:
+        system = [f"system prompt: {self._portable(text)}" for text in self._system]
+        return (*system, *trail_of(request, self._portable))
+
+    def _next_take(self, trail: Trail) -> Take | None:
+        """Replies to the same trail come in their order, and then the last one again."""
+        fitting = [take for take in self._shelf.takes if take.trail == trail]
+        for take in fitting:
+            if id(take) not in self._played:
+                self._played.add(id(take))
+                return take
+        return fitting[-1] if fitting else None
+
+    async def _play(self, exchange: Exchange, request: Json, take: Take) -> None:
+        reply = with_each_text(take.reply, self._local)
+        if request.get("stream"):
+            await exchange.begin(200, [(b"content-type", b"text/event-stream")])
+            await exchange.write(b"".join(streamed(reply, unfinished=take.unfinished)))
+        if take.unfinished:
+            await trio.sleep(_INTERRUPT_WAIT)
+        elif request.get("stream"):
+            await exchange.end()
+        else:
+            await exchange.respond(200, reply)
+
+
+def with_each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {change(key): with_each_text(each, change) for key, each in value.items()}
+    if isinstance(value, list):
+        return [with_each_text(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value
