@@ -2,7 +2,7 @@
 PYTHON ?= python3
 OLDEST_CLI = 2.1.285
 PYTEST = -m pytest -n 2
-ALL_EXTRAS = --editable ".[cli,testing,mcp,otel,postgres]"
+ALL_EXTRAS = --editable ".[cli,testing,gateway,mcp,otel,postgres]"
 DEMO_EXTRAS = --editable ".[cli,testing]"
 
 .PHONY: demo test check format test-oldest-cli test-lowest test-python test-package bench soak \
