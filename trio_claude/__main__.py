@@ -54,6 +54,14 @@ def _parser() -> argparse.ArgumentParser:
         add("--allow", action="append", default=[], metavar="TOOL", help="a tool (repeatable)")
         add("--permission-mode", choices=[mode.value for mode in PermissionMode], default="default")
         add("--max-turns", type=int, metavar="N", help="the most model rounds to use")
+        add("--sandbox", action="store_true", help="run in bubblewrap, with no key and no network")
+        add(
+            "--allow-host",
+            action="append",
+            default=[],
+            metavar="HOST:PORT",
+            help="let the sandbox reach it (repeatable; implies --sandbox)",
+        )
     about = "list stored conversations, or show one"
     add = commands.add_parser("conversations", help=about, description=about).add_argument
     add("id", nargs="?", help="the conversation to show")
@@ -64,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _options(args: argparse.Namespace) -> Options:
-    return Options(
+    options = Options(
         cli_path=args.cli_path,
         model=args.model,
         cwd=args.cwd,
@@ -72,6 +80,12 @@ def _options(args: argparse.Namespace) -> Options:
         permission_mode=args.permission_mode,
         max_turns=args.max_turns,
     )
+    if not (args.sandbox or args.allow_host):
+        return options
+    from .gateway import Gateway
+    from .launchers import Bubblewrap
+
+    return options.replace(launcher=Bubblewrap(network=args.allow_host), gateway=Gateway())
 
 
 def _run(parser: argparse.ArgumentParser) -> int:

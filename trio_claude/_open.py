@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from ._extensions.budget import Budgets
+from ._extensions.budget import Budgets, budgets_in_force
 from ._groups import lone_error
 from ._options.conflicts import has_history
 from ._options.launching import extension_for
@@ -36,13 +36,23 @@ async def connect_with(nursery: trio.Nursery, options: Options, *more: Extension
         from ._extensions.undo import with_hooks
 
         options = with_hooks(options)
-    session: Session = await nursery.start(run_session, options, [*_extensions(options), *more])
+    for_the_cli, first = options, list[Extension]()
+    if options.gateway and not stand_in(options):
+        from .gateway._extension import with_gateway
+
+        for_the_cli, first = await with_gateway(options)
+    extensions = [*first, *_extensions(options), *more]
+    session: Session = await nursery.start(run_session, for_the_cli, extensions)
     return session
 
 
 def _extensions(options: Options) -> Iterator[Extension]:
     """In the order in which they are entered and asked. Each is imported only when it is used."""
-    if options.background_tasks:
+    if any(budget and budget.hard for budget in (options.budget, *budgets_in_force.get())):
+        from ._extensions.hard_budget import HardBudgets
+
+        yield HardBudgets(options.budget, is_new=not has_history(options))
+    elif options.background_tasks:
         from ._extensions.metering import MeteredBudgets
 
         yield MeteredBudgets(options.budget)

@@ -9,7 +9,7 @@ from typing import Any
 from .._callbacks.options import takes_requests
 from .._errors import OptionsError
 from .._protocol.callbacks.mcp import PYTHON_SERVER
-from .launching import is_far
+from .launching import hosts_of, is_far
 
 FOR_A_PERSON = {"on_question": "AskUserQuestion", "on_plan": "ExitPlanMode"}  # and their tools
 
@@ -44,6 +44,11 @@ _CONFLICTS: list[tuple[Callable[[Any], object], str]] = [
     (
         lambda o: is_far(o.launcher) and isinstance(o.settings, str) and o.sandbox,
         "sandbox cannot be merged into a settings file on another machine. Give it as a dict.",
+    ),
+    (
+        lambda o: hosts_of(o.launcher) is not None and o.gateway is None,
+        "With its network limited, the CLI can reach the API only through a gateway. Set "
+        "gateway=Gateway(), from trio_claude.gateway.",
     ),
     (
         lambda o: o.store is not None and not o.persist_session,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 
@@ -19,6 +20,14 @@ class Launcher(ABC):
     def _extension(self, options: Any) -> Any:
         """An `Extension` for each session, if it needs one."""
         return None
+
+    def _hosts(self) -> Sequence[str] | None:
+        """Those that the agent may reach, each as `host:port`, if its network is limited."""
+        return None
+
+
+def hosts_of(launcher: Launcher | None) -> Sequence[str] | None:
+    return launcher._hosts() if launcher else None
 
 
 def is_far(launcher: Launcher | None) -> bool:

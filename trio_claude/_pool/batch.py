@@ -33,7 +33,7 @@ from .journal import Journal, Key
 
 _FIRST_DELAY, _LONGEST_DELAY = 1.0, 60.0
 # A job that changes one of these may have a key of its own.
-_CREDENTIALS = {"env", "inherit_env", "settings", "setting_sources", "launcher", "extra_args"}
+_CREDENTIALS = {"env", "inherit_env", "settings", "setting_sources", "launcher", "gateway"}
 
 
 class Outcomes:

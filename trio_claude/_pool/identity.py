@@ -24,11 +24,11 @@ from .._protocol.values.encoding import to_json
 from .._protocol.values.schema import output_schema
 from .jobs import Job
 
-_NO_PART_OF_THE_ANSWER = ("budget", "stderr", "store", "tracing")
+_NO_PART_OF_THE_ANSWER = ("budget", "gateway", "stderr", "store", "tracing")
 
 
 def fingerprint(job: Job) -> str:
-    changes = dict(job.changes)
+    changes = {name: value for name, value in job.changes.items() if name != "gateway"}
     if not isinstance(changes.get("output_type"), Mapping | None):
         changes["output_type"] = output_schema(changes["output_type"])
     return _hash(_as_data([job.prompt, changes], _name))

@@ -7,12 +7,15 @@ They are not registered as a plugin, so that other test runs never pay for impor
 from __future__ import annotations
 
 import functools
+import hashlib
 import inspect
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from typing import Any
 
 import pytest
 
+from ..gateway import Gateway
 from . import _cancel
 from ._fake.cli import FakeCLI
 from ._leaks import assert_no_leaks
@@ -21,6 +24,7 @@ from ._script import Echo
 
 __all__ = [
     "cancel_everywhere",
+    "cassette",
     "fake_cli",
     "no_leaks",
     "scripted_model",
@@ -53,6 +57,27 @@ def strict_model() -> Iterator[ScriptedModel]:
 def strict_fake() -> FakeCLI:
     """A `FakeCLI` with `strict=True`, and no replies but those that you `add`."""
     return FakeCLI(strict=True)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the flag for the `cassette` fixture."""
+    parser.addoption(
+        "--record-cassettes",
+        choices=("once", "never", "always"),
+        default="once",
+        help="when trio_claude's cassette fixture calls the real API (default: once)",
+    )
+
+
+@pytest.fixture
+def cassette(request: pytest.FixtureRequest) -> Gateway:
+    """A `Gateway` whose cassette is `cassettes/MODULE/TEST.json`, beside the test's file."""
+    name = request.node.nodeid.partition("::")[2].replace("::", ".")
+    if not re.fullmatch(r"[\w.\[\]-]{1,100}", name):  # a parameter can hold anything
+        digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+        name = re.sub(r"[^\w.\[\]-]", "_", name)[:60] + f"-{digest}"
+    path = request.path.parent / "cassettes" / request.path.stem / f"{name}.json"
+    return Gateway(cassette=path, record=request.config.getoption("--record-cassettes"))
 
 
 @pytest.hookimpl(wrapper=True)

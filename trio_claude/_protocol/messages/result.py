@@ -236,6 +236,8 @@ def failure_of(result: ResultMessage) -> TurnFailedError | None:
 
 def _api_advice(result: ResultMessage) -> str:
     status = result.api_error_status
+    if "Gateway" in result.text and status in (403, 413):  # which has said what to do
+        return _MORE
     if status == 429:
         return "The account is at its rate limit. Wait, or run fewer sessions at once."
     if is_transient(result):
