@@ -130,6 +130,27 @@ def sshd():
                 process.terminate()
 
 
+@contextmanager
+def podman(cli, work):
+    """Yields the command for `Remote`: a container with no network, and the host's /usr."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for empty in ("usr", "tmp", "etc", "work"):
+            (folder / "root" / empty).mkdir(parents=True)
+        for link in ("bin", "lib", "lib64", "sbin"):
+            (folder / "root" / link).symlink_to(f"usr/{link}")
+        command = [find_program("podman"), "--runtime", find_program("runc")]
+        command += [f"--{each}={folder}/{each}.d" for each in ("root", "runroot", "tmpdir")]
+        command += ["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--events-backend=none"]
+        run = ["run", "--rm", "-i", "--network=none"]
+        run += ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"]
+        run += ["-v", "/usr:/usr:ro", "-v", f"{cli}:/claude:ro", "-v", f"{work}:/work"]
+        try:
+            yield [*command, *run, "--rootfs", folder / "root"]
+        finally:
+            subprocess.run([*command, "rm", "--all", "--force", "--time=0"], capture_output=True)
+
+
 def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
