@@ -21,6 +21,7 @@ MODULES = [
             "aio",
             "conversations",
             "events",
+            "gateway",
             "launchers",
             "sync",
             "testing",

@@ -15,6 +15,7 @@ from tests.support import descendants
 from trio_claude._options.budget import charge
 from trio_claude._process.keeper import processes
 from trio_claude.conversations import SQLiteStore
+from trio_claude.gateway import Gateway
 from trio_claude.launchers import SSH, Bubblewrap
 from trio_claude.testing import StructuredOutput, ToolCall
 
@@ -343,7 +344,7 @@ class TypedOutput(Feature):
 class Budget(Feature):
     """In a last act the money runs out just before the last move, which must be refused."""
 
-    called = "budget"
+    kind = called = "budget"
 
     def options(self, stack):
         self.budget, self.checked = tc.Budget(100), 0
@@ -374,12 +375,31 @@ class Budget(Feature):
         assert self.budget.spent_usd == self.checked, "The budget was charged for no turn."
 
 
+class HardBudget(Budget):
+    def options(self, stack):
+        self.budget, self.checked = tc.Budget(100, hard=True), 0
+        return {"budget": self.budget}
+
+
+class ThroughAGateway(Feature):
+    called = "gateway"
+    shell = 'echo "key=$ANTHROPIC_API_KEY"'
+
+    def options(self, stack):
+        return {"gateway": Gateway("the-real-key")}
+
+    async def check(self, act):
+        assert act.told.count("key=") == act.told.count("key=gateway-placeholder"), act.told
+        assert {request.headers["x-api-key"] for request in act.requests} <= {"the-real-key"}
+
+
 # One that wraps the steps or moves of others comes after them.
 FEATURES = {
     **dict.fromkeys(FACES, Face),
     "store": Store,
     "bubblewrap": Sandbox,
     "ssh": OverSSH,
+    "gateway": ThroughAGateway,
     "pool": Pool,
     "reuse": Reuse,
     "tracing": Tracing,
@@ -389,4 +409,5 @@ FEATURES = {
     "subagents": Subagents,
     "typed": TypedOutput,
     "budget": Budget,
+    "hard-budget": HardBudget,
 }

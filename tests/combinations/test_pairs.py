@@ -17,6 +17,7 @@ SAMPLE = [
     ("undo", "subagents"),
     ("deferred-bash", "budget"),
     ("tracing", "deferred-bash"),
+    ("gateway", "hard-budget"),
 ]
 
 

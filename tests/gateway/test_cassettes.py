@@ -1,0 +1,345 @@
+"""A cassette plays the model's replies to the real CLI: no key, in any folder, on any day."""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import trio
+
+import trio_claude as tc
+from tests.gateway.helpers import KEY
+from tests.support import FOREVER, bash, first_delta, until, write
+from trio_claude.conversations import SQLiteStore
+from trio_claude.gateway import Gateway
+from trio_claude.gateway._cassettes.replies import assembled
+from trio_claude.testing import (
+    Delay,
+    Disconnect,
+    HttpError,
+    StructuredOutput,
+    Thinking,
+    TokenCap,
+    ToolCall,
+    open_scripted_model,
+)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "cassettes" / "one.json"
+
+
+@pytest.fixture
+def recording(options, path):
+    return lambda **fields: options(Gateway(cassette=path), **fields)
+
+
+@pytest.fixture
+def playing(model, options, path, tmp_path):
+    """Makes options with no key and another folder and HOME. The model must then be left alone."""
+
+    def make(env=None, **fields):
+        asked.append(len(model.requests))
+        (cwd := tmp_path / f"else where é{len(asked)}").mkdir()
+        env = {"ANTHROPIC_API_KEY": None, "HOME": str(tmp_path / "home"), **(env or {})}
+        return options(Gateway(cassette=path), env, **{"cwd": cwd, **fields})
+
+    asked = []
+    yield make
+    assert asked[-1:] in ([], [len(model.requests)])
+
+
+def writes(path, text="written"):
+    return ToolCall("Write", {"file_path": str(path), "content": text})
+
+
+async def test_real_tools_run_again_in_another_folder_on_another_day(
+    model, recording, playing, path
+):
+    model.add(
+        [Thinking("Hm."), "On it.", writes(model.cwd / "a", f"{model.cwd}-2 {KEY}"), bash("date")]
+    )
+    model.add(f"Done in {model.cwd}.", ["é😀 ", TokenCap()], "and the rest.")
+    async with tc.open_session(recording()) as session:
+        first = [await session.ask(prompt) for prompt in (f"Write in {model.cwd}/.", "More.")]
+    text = path.read_text()
+    assert (KEY in text, '"text": "On it."' in text, text.count("prompt: Write in")) == (
+        False,
+        True,
+        1,
+    )
+    path.write_bytes(b"\xef\xbb\xbf\r\n" + text.replace("\n", "\r\n").encode())
+    again = playing({"CLAUDE_CODE_OVERRIDE_DATE": "2031-05-06"})
+    async with tc.open_session(again) as session:
+        async with session.turn(f"Write in {again.cwd}/.") as turn:
+            pieces = [piece async for piece in turn.text_stream()]
+        more = await session.ask("More.")
+    assert (pieces[:2], turn.result.text) == (["On ", "it."], f"Done in {again.cwd}.")
+    assert (more.text, more.total_cost_usd) == ("é😀 and the rest.", first[1].total_cost_usd)
+    assert Path(again.cwd, "a").read_text().startswith(f"{model.cwd}-2 ")  # noqa: ASYNC240
+
+
+async def test_it_plays_in_every_place(model, recording, playing, place):
+    model.add(writes(model.cwd / "a"), bash("cat a"), "Done.")
+    await tc.ask("Go.", recording())
+    (model.cwd / "a").unlink()
+    assert (await tc.ask("Go.", playing(**place))).text == "Done."
+
+
+async def test_it_plays_in_a_pool_that_gives_folders_late(model, recording, playing, tmp_path):
+    model.add(writes(model.cwd / "a"), "Done.")
+    await tc.ask("Go.", recording())
+    folders = [tmp_path / name for name in "xyz"]
+    async with tc.open_pool(playing(), size=1) as pool:
+        for folder in folders:
+            folder.mkdir()
+            async with pool.session(cwd=folder) as session:
+                await session.ask("Go.")
+    assert [(folder / "a").exists() for folder in folders] == [True] * 3
+
+
+@pytest.mark.parametrize("prompts", ["ab", "aa"])
+async def test_subagents_come_in_any_order(options, playing, path, prompts):
+    async def then(request):
+        if request.prompt == "Go.":
+            calls = [ToolCall("Agent", {"description": "job", "prompt": each}) for each in prompts]
+            return "Both done." if request.tool_results else calls
+        if request.tool_results:
+            return f"Saw {request.tool_results[0].text}."
+        return bash(f"echo {next(names)}")
+
+    async def reports(options, slow):
+        async def hold(event):
+            started.append(event)
+            await trio.sleep(0.5 * (len(started) == slow))
+
+        started, hooks = [], [tc.Hook("SubagentStart", hold)]
+        async with tc.query("Go.", options.replace(hooks=hooks)) as turn:
+            told = [m.content[0] async for m in turn if type(m) is tc.UserMessage]
+        assert turn.result.text == "Both done."
+        return sorted(name for name in ("Saw x.", "Saw y.") for block in told if name in str(block))
+
+    names = iter("xy")
+    async with open_scripted_model(then=then) as live:
+        recorded = await reports(options(Gateway(base_url=live.url, cassette=path)), slow=1)
+    assert await reports(playing(), slow=2) == recorded == ["Saw x.", "Saw y."]
+
+
+def deny(call):
+    return tc.Deny("No.")
+
+
+@pytest.mark.parametrize(
+    ("command", "prompt", "fields", "says"),
+    [
+        (
+            "true",
+            "Go now.",
+            {},
+            "now told 'prompt: Go now.', where the recording has 'prompt: Go.'",
+        ),
+        ("true", "Go.", {"append_system_prompt": "Be terse."}, "system prompt: Be terse."),
+        (
+            "true",
+            "Go.",
+            {"hooks": [tc.Hook("PreToolUse", deny)]},
+            "Bash was denied.*Bash succeeded",
+        ),
+        ("exit 3", "Go.", {"hooks": [tc.Hook("PreToolUse", deny)]}, "Bash was denied.*Bash failed"),
+        ("touch a", "Go.", {"allowed_tools": [], "can_use_tool": deny}, "Bash was denied"),
+    ],
+)
+async def test_a_difference_is_named(
+    model, recording, playing, path, command, prompt, fields, says
+):
+    model.add(bash(command), "Done.")
+    await tc.ask("Go.", recording())
+    before = path.read_bytes()
+    with pytest.raises(tc.CassetteError, match=says):
+        await tc.ask(prompt, playing(**fields))
+    assert path.read_bytes() == before
+
+
+async def test_a_change_deep_in_a_prompt_or_an_image_or_past_the_end(recording, playing):
+    def image(data):
+        return [tc.DocumentBlock(tc.Source("text", media_type="text/plain", data=data))]
+
+    async with tc.open_session(recording()) as session:
+        await session.ask("x" * 5000 + " before")
+        await session.ask([*image("one"), tc.TextBlock("Read it.")])
+    with pytest.raises(tc.CassetteError, match=r"x after'.*x before'"):
+        await tc.ask("x" * 5000 + " after", playing())
+    for data, says in (("two", "told 'document"), ("one", "recording has no more")):
+        async with tc.open_session(playing()) as session:
+            await session.ask("x" * 5000 + " before")
+            with pytest.raises(tc.CassetteError, match=says):
+                await session.ask([*image(data), tc.TextBlock("Read it.")])
+                await session.ask("One more.")
+
+
+async def test_a_subagents_difference_fails_the_turn(model, recording, playing):
+    model.add(ToolCall("Agent", {"description": "job", "prompt": "Inner."}), bash("true"), "a", "b")
+    await tc.ask("Go.", recording())
+    with pytest.raises(tc.CassetteError, match="Bash was denied"):
+        await tc.ask("Go.", playing(hooks=[tc.Hook("PreToolUse", deny, matcher="Bash")]))
+
+
+async def test_the_record_modes(model, options, path):
+    async def ask(record, prompt="Go."):
+        return (await tc.ask(prompt, options(Gateway(cassette=path, record=record)))).text
+
+    with pytest.raises(tc.CassetteError, match="There is no cassette"):
+        await ask("never")
+    model.add("First.", "Second.")
+    assert [await ask(mode) for mode in ("once", "once", "never")] == ["First."] * 3
+    assert [await ask("always", "New."), await ask("never", "New.")] == ["Second."] * 2
+    with pytest.raises(tc.CassetteError):
+        await ask("once")
+
+
+@pytest.mark.parametrize(("record", "last"), [("once", "First."), ("always", "Again.")])
+async def test_the_sessions_of_one_gateway_share_its_cassette(
+    model, options, playing, path, record, last
+):
+    model.add("First.", "Second.", "Again.")
+    shared = options(Gateway(cassette=path, record=record))
+    assert [(await tc.ask(prompt, shared)).text for prompt in "aba"] == ["First.", "Second.", last]
+    assert [(await tc.ask(prompt, playing())).text for prompt in "ba"] == ["Second.", last]
+
+
+async def test_a_batch_with_reuse_a_store_and_typed_output(model, recording, playing, tmp_path):
+    async def outputs(options):
+        async with tc.open_pool(options, size=1, reuse=True) as pool:
+            results = await pool.map(["a", "b", "c"], collect_errors=True)
+        return [each.output() for each in results if isinstance(each, tc.ResultMessage)]
+
+    model.add(StructuredOutput([1]), HttpError(400), StructuredOutput([3]))
+    fields = {"output_type": list[int], "store": SQLiteStore(tmp_path / "db")}
+    assert await outputs(recording(**fields)) == await outputs(playing(**fields)) == [[1], [3]]
+
+
+async def test_interrupts_retries_compaction_and_deferral_play_again(model, recording, playing):
+    async def story(options):
+        answers = [tc.Defer(), tc.Allow()]
+        hook = tc.Hook("PreToolUse", lambda call: answers.pop(0))
+        async with tc.open_session(options.replace(hooks=[hook])) as session:
+            async with session.turn("Interrupted.") as turn:
+                await first_delta(turn)
+            said = [turn.result.interrupted, (await session.ask("Retried.")).text]
+            await session.ask("/compact", expand=True)
+            assert (await session.ask("Deferred.")).deferred
+            async with session.continue_turn() as turn:
+                return [*said, (await turn.wait()).text]
+
+    model.add(["Half", FOREVER], HttpError(529), ["Lost", Delay(0.2), Disconnect()], "Kept.")
+    model.add("<summary>S</summary>", bash("true"), "Done.")
+    assert await story(recording()) == await story(playing()) == [True, "Kept.", "Done."]
+
+
+async def test_an_interrupt_that_does_not_come_is_a_difference(
+    model, recording, playing, monkeypatch
+):
+    monkeypatch.setattr("trio_claude.gateway._cassettes.deck._INTERRUPT_WAIT", 0.1)
+    model.add(["Half", FOREVER])
+    async with tc.query("Go.", recording()) as turn:
+        await first_delta(turn)
+    with pytest.raises(tc.CassetteError, match="interrupt"):
+        await tc.ask("Go.", playing())
+
+
+@pytest.mark.parametrize("how", ["cancelled", "raised", "api"])
+async def test_a_session_that_is_cut_short_writes_nothing(model, recording, path, caplog, how):
+    model.add(bash("true"), HttpError(400) if how == "api" else ["Half", FOREVER])
+    with suppress(KeyError, tc.TurnFailedError), trio.CancelScope() as scope:
+        async with tc.query("Go.", recording()) as turn:
+            await until(lambda: len(model.requests) >= 2)
+            if how == "raised":
+                raise KeyError
+            if how == "cancelled":
+                scope.cancel()
+            await turn.wait()
+    assert (path.parent.exists(), "is not recorded" in caplog.text) == (False, True)
+
+
+async def test_a_write_that_fails_leaves_the_old_one(options, recording, path, monkeypatch):
+    def half(self, text, **how):
+        self.write_bytes(text[:10].encode())
+        raise OSError("No space left on device")
+
+    await tc.ask("Go.", recording())
+    before = path.read_bytes()
+    monkeypatch.setattr(Path, "write_text", half)
+    with pytest.raises(tc.CassetteError, match="No space"):
+        await tc.ask("New.", options(Gateway(cassette=path, record="always")))
+    assert (path.read_bytes(), os.listdir(path.parent)) == (before, [path.name])
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("", "Cannot read"),
+        ("<<<<<<< HEAD", "line 1"),
+        ("[]", "Cannot read"),
+        ('{"version": 2}', "version 2"),
+        ('{"version": 1, "replies": [{"told": [], "reply": {}}]}', "content"),
+        ('{"version": 1, "replies": [{"after": 0, "told": [], "reply": {"content": []}}]}', "read"),
+    ],
+)
+async def test_a_damaged_cassette_is_refused_and_kept(playing, path, text, says):
+    write(path, text)
+    with pytest.raises(tc.CassetteError, match=says):
+        await tc.ask("Go.", playing())
+    assert path.read_text() == text
+
+
+async def test_a_cassette_of_version_1(playing, path):
+    path.parent.mkdir()
+    shutil.copy(Path(__file__).with_name("cassette-v1.json"), path)
+    assert (await tc.ask("Write a file.", options := playing())).text == "Done."
+    assert Path(options.cwd, "a").read_text() == "written"  # noqa: ASYNC240
+
+
+def test_a_reply_as_the_live_api_splits_it():
+    def delta(index, **fields):
+        return {"type": "content_block_delta", "index": index, "delta": fields}
+
+    events = [
+        {"type": "message_start", "message": {"content": [], "usage": {"input_tokens": 9}}},
+        {"type": "ping"},
+        {"type": "content_block_start", "content_block": {"type": "tool_use", "input": {}}},
+        *(delta(0, partial_json=piece) for piece in ("", '{"a": "/wo', 'rk/x"}')),
+        {"type": "content_block_start", "content_block": {"type": "text", "text": ""}},
+        *(delta(1, text="a"), delta(1, citation={"n": 1}), delta(1, text="b")),
+        {"type": "message_delta", "delta": {"stop_reason": "x"}, "usage": {"input_tokens": None}},
+        {"type": "message_stop"},
+    ]
+    data = "".join(f"event: x\r\ndata: {json.dumps(each)}\r\n\r\n" for each in events).encode()
+    blocks = [{"type": "tool_use", "input": {"a": "/work/x"}}]
+    blocks += [{"type": "text", "text": "ab", "citations": [{"n": 1}]}]
+    whole = {"content": blocks, "usage": {"input_tokens": 9}, "stop_reason": "x"}
+    assert assembled(data) == (whole, True)
+
+
+USERS_TEST = """
+import pytest, trio, trio_claude as tc
+from trio_claude.testing import open_scripted_model
+
+@pytest.mark.parametrize("prompt", ["a/b", "a_b"])
+def test_it(cassette, prompt):
+    with open_scripted_model(then={!r}) as model:
+        assert trio.run(tc.ask, prompt, model.options(gateway=cassette)).text == "Recorded."
+"""
+
+
+def test_the_fixture_and_its_flag(pytester):
+    pytester.makeconftest('pytest_plugins = ["trio_claude.testing.fixtures"]')
+    pytester.makepyfile(test_mine=USERS_TEST.format("Recorded."))
+    run = pytester.runpytest_subprocess
+    run("--record-cassettes=never").assert_outcomes(failed=2)
+    run().assert_outcomes(passed=2)
+    assert len([*pytester.path.glob("cassettes/test_mine/test_it*.json")]) == 2
+    pytester.makepyfile(test_mine=USERS_TEST.format("Live."))
+    run().assert_outcomes(passed=2)
