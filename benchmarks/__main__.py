@@ -22,6 +22,7 @@ from .clients import replayer_options, scrub_environment
 from .corpora import CORPORA, corpus
 from .decoding import decoding
 from .faces import faces
+from .gateway import through_a_gateway
 from .growth import damage, growth
 from .launching import launching
 from .measure import Row, Size, table
@@ -37,6 +38,7 @@ GROUPS = (
     "cancel",
     "stores",
     "launch",
+    "gateway",
     "aio",
     "batch",
 )
@@ -80,6 +82,8 @@ async def _group(group: str, size: Size) -> list[Row]:
             ]
         case "launch":
             return await launching(await corpus("deltas"), size(21, 1))
+        case "gateway":
+            return await through_a_gateway(size(61, 1))
         case "aio":
             return await faces(await corpus("deltas"), size(21, 1))
         case "batch":

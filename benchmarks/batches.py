@@ -20,7 +20,7 @@ from .clients import delta_text, sdk_options
 from .measure import Row, interleave, ratio
 
 
-def _all_cpu() -> float:
+def all_cpu() -> float:
     """This process's, and that of the children that it has waited for, and of theirs."""
     whose = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
     return sum(each.ru_utime + each.ru_stime for each in map(resource.getrusage, whose))
@@ -30,20 +30,20 @@ async def reusing(rounds: int, tasks: int) -> list[Row]:
     """The slower ways run a share of the `tasks`, so that each sample takes about as long."""
 
     async def pooled(reuse: bool, count: int) -> float:
-        began = _all_cpu()
+        began = all_cpu()
         async with tc.open_pool(options, size=1, reuse=reuse) as pool:
             await pool.map(["Go."] * count)
-        return (_all_cpu() - began) / count
+        return (all_cpu() - began) / count
 
     async def query() -> None:
         async for _ in sdk.query(prompt="Go.", options=sdk_options(options)):
             pass
 
     async def official(count: int) -> float:
-        began = _all_cpu()
+        began = all_cpu()
         for _ in range(count):
             await trio.to_thread.run_sync(asyncio.run, query())
-        return (_all_cpu() - began) / count
+        return (all_cpu() - began) / count
 
     async with open_scripted_model(then="Fine.") as model:
         options = model.options()

@@ -51,7 +51,7 @@ GROUPS = {
         "Decoding and encoding": "Decoder encode",
         "Errors": """ClaudeError TurnFailedError OutputError TurnTimeoutError ProcessError
             OptionsError CLINotFoundError CLIVersionError SessionClosedError ControlError
-            BudgetError JournalError RewindError StoreError ConversationBusyError
+            BudgetError JournalError RewindError CassetteError StoreError ConversationBusyError
             ConversationNotFoundError StreamError JSONDecodeError MessageParseError
             BufferLimitError""",
     },
@@ -87,6 +87,7 @@ GROUPS = {
         "In a sandbox": "Bubblewrap",
         "On another machine": "SSH Remote",
     },
+    "trio_claude.gateway": {"Keeping the key from the agent": "Gateway"},
     "trio_claude.testing": {
         "Stand-ins": "open_scripted_model ScriptedModel ModelRequest FakeCLI",
         "Scripts": """Reply Step Text ToolCall Echo StructuredOutput Thinking RedactedThinking

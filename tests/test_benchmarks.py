@@ -37,6 +37,7 @@ ROWS = {
     "cancel": ["streaming", "streaming, slowest", "in Bash", "in Bash, slowest", "Survivors"],
     "stores": ["conversations", "newest", "transcript", "peak memory", "SQLite", "PostgreSQL"],
     "launch": ["Bubblewrap", "ssh, deltas", "ssh, paced", "ssh, cancel"],
+    "gateway": ["from its prompt", "from opening", "CPU of a small task"],
     "aio": ["asyncio, deltas", "sync, deltas", "asyncio, paced", "sync, paced"],
     "batch": ["over fresh sessions", "over the SDK's query", "in a new folder", "Dask, 1 worker"],
 }
@@ -53,7 +54,11 @@ SOAK_ROWS = {
     "pairs": ["Pairs of features"],
 }
 STREAMING = "decode pipe paced fleet views aio"
-OTHERS = {"growth start": (), "cancel batch": (), "stores launch": ("initdb", "bwrap", "sshd")}
+OTHERS = {
+    "growth start": (),
+    "cancel gateway batch": (),
+    "stores launch": ("initdb", "bwrap", "sshd"),
+}
 SOAKS = {"cancel aio batch": (), "stores deployed pairs": ("initdb", "pgbouncer", "bwrap", "sshd")}
 
 
