@@ -21,7 +21,7 @@ from .._options.options import Options
 from .._protocol.control.prompts import PromptInput
 from .._protocol.messages.result import ResultMessage
 from .._session.session import Session, hand_over
-from .batch import Batch, Outcomes, budgets_for
+from .batch import Batch, budgets_for
 from .brake import Brake
 from .feed import JobFeed, Jobs
 from .forecast import Spare, is_one_of_a_kind
@@ -29,6 +29,7 @@ from .freshness import far_snapshot, snapshot
 from .jobs import Outcome
 from .journal import open_journal
 from .mapping import OnProgress, map_prompts
+from .outcomes import Outcomes
 from .slots import Loan, Running, Slots
 
 
