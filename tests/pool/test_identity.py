@@ -3,8 +3,11 @@
 import re
 import shutil
 from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
 from functools import partial, wraps
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -88,6 +91,8 @@ KNOWN = {
     "renamed": renamed,
     "recursive": recursive,
     "frozen": lambda name: Tenant(name).gate,
+    "library-values": lambda name: closure((UUID(int=ord(name)), date.min, Decimal(1))),
+    "pattern": lambda name: closure(re.compile("x" * 300 + name)),
     "equal-values": lambda name: closure({"a": 1, "b": True}[name]),
 }
 UNKNOWN = {
@@ -175,3 +180,10 @@ async def test_what_an_earlier_release_finished_is_not_run_again(tmp_path):
     stem = re.search(r"'(\w+)-1'", str(caught.value))[1]
     named = [tc.Job(job.prompt, f"{stem}-{n}", **job.changes) for n, job in enumerate(TWINS, 1)]
     assert (await answers(named), fake.prompts) == (["5", "6"], [])
+
+
+async def test_twins_of_which_an_earlier_release_finished_the_second_need_ids(tmp_path):
+    lines = Path(__file__).with_name("journal-v1-callbacks.jsonl").read_text().splitlines()
+    (tmp_path / "done").write_text(lines[6])
+    with pytest.raises(tc.JournalError, match="cannot tell"):
+        await run(FakeCLI().options(), TWINS, journal=tmp_path / "done")

@@ -54,7 +54,11 @@ async def test_what_does_not_fit_the_journal_is_refused_by_name(tmp_path):
     async with tc.open_pool(fake.options(), size=1) as pool, pool.run([], journal=journal):
         with pytest.raises(tc.JournalError, match="Another run"):
             await run(fake.options(), ["a"], journal=journal)
-    for text, says in [("my notes", "Line 1"), ('{"version":2}\n', "version 2")]:
+    for text, says in [
+        ("my notes", "Line 1"),
+        ('{"version":1}', "Line 1"),
+        ('{"version":2}\n', "version 2"),
+    ]:
         write(journal, text)
         with pytest.raises(tc.JournalError, match=says):
             await run(fake.options(), ["a"], journal=journal)
@@ -170,6 +174,39 @@ async def test_what_an_earlier_release_took_for_done_is_run(tmp_path):
     journal = shutil.copy(Path(__file__).with_name("journal-v1-callbacks.jsonl"), tmp_path)
     outcomes = await run(FakeCLI().options(), UNFINISHED, journal=journal)
     assert [each.result.text for each in outcomes] == ["interrupted", "deferred"]
+
+
+@pytest.mark.parametrize("tail", [b'{"version":1,"id\r\n\r\n', b"\0" * 4096, b'{"ver\0\0'])
+async def test_a_torn_end_is_dropped_and_a_torn_middle_is_not(tmp_path, tail):
+    journal, fake = tmp_path / "journal", FakeCLI()
+    await run(FakeCLI().options(), ["a"], journal=journal)
+    whole = journal.read_bytes()
+    journal.write_bytes(whole + tail + b"\n" + whole)
+    with pytest.raises(tc.JournalError, match="Line 2"):
+        await run(fake.options(), ["a"], journal=journal)
+    journal.write_bytes(whole + tail)
+    await run(fake.options(), ["a"], journal=journal)
+    assert (fake.prompts, journal.read_bytes()) == ([], whole)
+
+
+async def test_a_journal_that_is_saved_anew_stops_the_batch(tmp_path):
+    def jobs():
+        yield "a"
+        os.replace(shutil.copy(journal, tmp_path / "copy"), journal)
+        yield from "bc"
+
+    journal, fake = tmp_path / "journal", FakeCLI()
+    with pytest.raises(tc.JournalError, match="was replaced"):
+        await run(fake.options(), jobs(), journal=journal)
+    assert fake.prompts == ["a", "b"]
+
+
+async def test_ids_and_errors_from_file_names_that_are_not_utf_8(tmp_path):
+    names, fake = [os.fsdecode(name) for name in (b"caf\xe9", b"caf\xe8")], FakeCLI()
+    jobs = [*(tc.Job("Go.", name) for name in names), tc.Job("No.", cwd=tmp_path / names[0])]
+    for _ in range(2):
+        outcomes = await run(fake.options(), jobs, journal=tmp_path / "journal")
+    assert ([bool(each.error) for each in outcomes], len(fake.prompts)) == ([0, 0, 1], 2)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import time
+import uuid
 from functools import partial
 from unittest.mock import Mock
 
@@ -16,7 +17,7 @@ import trio_claude as tc
 from tests.pool.running import run
 from tests.support import FOREVER, environment_for, read_until, until, write
 from trio_claude import sync
-from trio_claude.conversations import SQLiteStore
+from trio_claude.conversations import Conversations, SQLiteStore
 from trio_claude.testing import (
     Crash,
     Delay,
@@ -112,17 +113,19 @@ def is_far_off(pool):
     return pool.waiting_until and pool.waiting_until.timestamp() > time.time() + 60
 
 
-@pytest.mark.parametrize(("max_retries", "attempts"), [(None, 1), (0, 2)])
-async def test_a_job_goes_on_after_the_wait(model, max_retries, attempts):
+@pytest.mark.parametrize(
+    ("status", "max_retries", "attempts"), [(429, None, 1), (429, 0, 2), (529, 0, 2)]
+)
+async def test_a_job_goes_on_after_the_wait(model, status, max_retries, attempts):
     times = []
     hook = tc.Hook("Stop", lambda _: times.append(time.monotonic()))
-    model.add("First.", limited(2))
+    model.add("First.", limited(3, status))
     options = model.options(max_retries=max_retries, hooks=[hook])
     async with tc.open_pool(options, size=1, reuse=True) as pool:
         async with pool.run(["a", "b"], retries=1) as outcomes:
             _, second = [outcome async for outcome in outcomes]
         assert pool.waiting_until is None
-    assert (second.result.text, second.attempts, times[1] - times[0] >= 2) == ("b", attempts, True)
+    assert (second.result.text, second.attempts, times[1] - times[0] >= 3) == ("b", attempts, True)
 
 
 @pytest.mark.parametrize("status", [429, 529])
@@ -229,16 +232,13 @@ async def test_a_stop_lets_a_running_job_end_and_a_waiting_one_go():
         refused.set()
         return BALANCE
 
-    async def jobs():
-        yield "slow"
-        await until(lambda: model.requests)
-        yield "refused"
-        await trio.sleep_forever()
-
-    refused, ends = trio.Event(), []
+    refused, ends, (queue, jobs) = trio.Event(), [], trio.open_memory_channel(2)
     async with open_scripted_model(then=then) as model:
         with pytest.raises(tc.TurnFailedError, match="batch was stopped"):
-            async with tc.open_pool(model.options(), size=3) as pool, pool.run(jobs()) as outcomes:
+            async with tc.open_pool(model.options(), size=3) as pool, pool.run(jobs) as outcomes:
+                await queue.send("slow")
+                await until(lambda: model.requests)
+                await queue.send("refused")
                 async for outcome in outcomes:
                     ends.append(outcome.result and outcome.result.text)
     assert set(ends) == {None, "slow"}
@@ -248,6 +248,49 @@ async def test_a_jobs_own_bad_key_stops_no_other(model):
     model.add(BALANCE)
     jobs = [tc.Job("a", env=model.options(env={"ANTHROPIC_API_KEY": "a-tenants"}).env), "b"]
     assert [bool(each.error) for each in await run(model.options(), jobs)] == [True, False]
+
+
+@pytest.mark.parametrize("variable", ["ANTHROPIC_API_KEY", "UNRELATED"])
+async def test_a_jobs_own_rate_limit_holds_back_no_other(model, variable):
+    model.add(limited(900))
+    async with tc.open_pool(model.options(max_retries=0), size=1) as pool:
+        async with pool.run([tc.Job("a", env=model.options(env={variable: "x"}).env)]) as outcomes:
+            assert (await anext(outcomes)).error.result.api_error_status == 429
+        assert bool(pool.waiting_until) == (variable == "UNRELATED")
+
+
+async def test_a_watchdog_that_the_program_has_set_is_left_alone(model):
+    model.add(limited(120))
+    [outcome] = await run(
+        model.options(env={"CLAUDE_CODE_RETRY_WATCHDOG": "0"}), ["a"], timeout=100
+    )
+    assert "Scripted error" in str(outcome.error)
+
+
+@pytest.mark.parametrize("in_store", [False, True])
+@pytest.mark.parametrize("again", ["retry", "restart", "lost"])
+async def test_a_job_with_a_session_id_can_be_tried_again(model, tmp_path, in_store, again):
+    store, id = SQLiteStore(tmp_path / "db") if in_store else None, str(uuid.uuid4())
+    options, jobs = model.options(store=store, max_retries=0), [tc.Job("Go.", session_id=id)]
+    model.add(HttpError(529))
+    if again != "retry":
+        await run(options, jobs, journal=tmp_path / "journal")
+    if again == "lost":
+        await Conversations(store or model.cwd.parent / "home/.claude").delete(id)
+    [outcome] = await run(options, jobs, retries=1, journal=tmp_path / "journal")
+    assert (outcome.result.text, outcome.result.session_id) == ("Go.", id)
+    for _ in range(2):  # another job may not go on with that conversation
+        [other] = await run(options, [tc.Job("No.", session_id=id)], journal=tmp_path / "journal")
+        assert "already" in str(other.error)
+
+
+async def test_a_lease_that_was_not_given_up_is_waited_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("trio_claude._pool.batch._FIRST_DELAY", 0.01)
+    options = FakeCLI().options(store=SQLiteStore(tmp_path / "db", lease_seconds=1))
+    lease = options.store.acquire((await tc.ask("one", options)).session_id)
+    [outcome] = await run(options, [tc.Job("two", resume=lease.id)], retries=1)
+    options.store.release(lease)
+    assert outcome.result.text == "two"
 
 
 def test_map_gives_the_stop_in_place_of_each_job_that_it_left():

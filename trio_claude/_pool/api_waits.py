@@ -66,7 +66,7 @@ class ApiWaits:
             most = retry.max_retries
             is_over |= retry.attempt > (min(most, _RETRIES_OF_A_KEY) if status == 401 else most)
             self.watchdog.step_aside_for(status)
-        if is_for_all or is_over:
+        if is_for_all or (is_over and status != 401):
             self._brake.apply(seconds)
         if is_first := is_over and self.given_up_at is None:
             self.given_up_at = retry

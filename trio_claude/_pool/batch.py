@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import trio
 
@@ -14,7 +15,7 @@ from .._errors import ClaudeError, ControlError, JournalError, ProcessError
 from .._extensions.budget import budgets_in_force, overspent
 from .._options.budget import Budget, charge
 from .._options.options import Options
-from .._protocol.errors import ConversationBusyError, StoreError
+from .._protocol.errors import ConversationBusyError, ConversationNotFoundError, StoreError
 from .._protocol.messages.result import (
     ResultMessage,
     TurnFailedError,
@@ -28,12 +29,13 @@ from .api_waits import ApiWaits, api_waits
 from .brake import Brake
 from .feed import JobFeed
 from .jobs import Job, Outcome, shortfall
-from .journal import Journal, Key
+from .journal import BEGUN, Journal, Key
 from .outcomes import Outcomes
 
 _FIRST_DELAY, _LONGEST_DELAY = 1.0, 60.0
-# A job that changes one of these may have a key of its own.
-_CREDENTIALS = {"env", "inherit_env", "settings", "setting_sources", "launcher", "gateway"}
+_MAY_HOLD_A_KEY = {"inherit_env", "settings", "setting_sources", "launcher", "gateway"}
+_KEY_VARIABLES = ("_API_KEY", "_AUTH_TOKEN", "_OAUTH_TOKEN", "_BASE_URL")
+_RESUMING: Any = {"session_id": None, "fork_session": False, "resume_session_at": None}
 
 
 @dataclass
@@ -70,6 +72,10 @@ class _Attempts:
         self._count = 0
         self._meter = Budget(math.inf)
         self._outcome: Outcome | None = None
+        self._shares_account = not _has_own_key(job, batch.options)
+        self._brake = batch.brake if self._shares_account else Brake()
+        # Whether the conversation that its `session_id` names, if there is one, is the job's own.
+        self._has_begun = bool(batch.journal and key and batch.journal.has_begun(key))
 
     async def run(self) -> Outcome | None:
         """Returns `None` for a job that the batch's stop has left to a restart."""
@@ -91,6 +97,7 @@ class _Attempts:
     async def _may_start(self) -> bool:
         with self._batch.outcomes.until_stopped():
             await self._batch.brake.wait()
+            await self._brake.wait()
         return not self._batch.outcomes.stopped_by
 
     async def _attempt(self) -> None:
@@ -100,7 +107,8 @@ class _Attempts:
         if refusal := overspent(batch.budgets):
             raise refusal
         self._count += 1
-        async with batch.borrow(**self._job.changes) as session:
+        async with AsyncExitStack() as stack:
+            session = await self._borrow(stack)
             if not await self._may_start():
                 return None
             ending = await self._ask(session)
@@ -108,9 +116,22 @@ class _Attempts:
                 return self._end(ending, None)  # now: ending the session takes time
         raise ending
 
+    async def _borrow(self, stack: AsyncExitStack) -> Session:
+        """A `session_id` can begin only once. It is resumed after that, which deletes nothing."""
+        changes, borrow = self._job.changes, self._batch.borrow
+        if (id := changes.get("session_id")) and self._has_begun:
+            again = {**changes, **_RESUMING, "resume": id, "continue_conversation": False}
+            with suppress(ConversationNotFoundError, ProcessError):  # nothing of it was saved
+                return await stack.enter_async_context(borrow(**again))
+        session = await stack.enter_async_context(borrow(**changes))
+        if id and not self._has_begun:
+            self._has_begun = True
+            self._record(Outcome(self._job, None, None, self._count, 0.0), BEGUN)
+        return session
+
     async def _ask(self, session: Session) -> ResultMessage | ClaudeError:
         limit = self._batch.limit
-        waits = ApiWaits(self._batch.brake, trio.current_time() + limit)
+        waits = ApiWaits(self._brake, trio.current_time() + limit)
         api_waits.set(waits)
         try:
             async with session.turn(self._job.prompt) as turn:
@@ -134,11 +155,15 @@ class _Attempts:
         if self._outcome:  # the job was done before its CLI went wrong
             return None
         failed = error.result if isinstance(error, TurnFailedError) else None
-        is_outage = isinstance(error, StoreError) and not isinstance(error, ConversationBusyError)
         delay = min(_FIRST_DELAY * 2 ** min(self._count - 1, 10), _LONGEST_DELAY)
-        if is_outage or (failed and failed.api_error_status == 429):
+        if isinstance(error, ConversationBusyError):  # as by a try that could not let go of it
+            store = self._job.changes.get("store", batch.options.store)
+            delay = max(delay, store.lease_seconds if store else 0)
+        elif isinstance(error, StoreError):
             batch.brake.apply(delay)
-        if failed and is_about_the_account(failed) and not _CREDENTIALS & self._job.changes.keys():
+        elif failed and failed.api_error_status == 429:
+            self._brake.apply(delay)
+        elif failed and is_about_the_account(failed) and self._shares_account:
             stop = TurnFailedError(
                 f"The batch was stopped, as every job would fail. {error}", failed
             )
@@ -160,6 +185,19 @@ class _Attempts:
                 self._batch.journal.record(self._key, outcome, problem)
             except JournalError as error:
                 self._batch.outcomes.stop(error)
+
+
+def _has_own_key(job: Job, pools: Options) -> bool:
+    def keys(env: Mapping[str, str | None]) -> dict[str, str | None]:
+        ours = {
+            name: value for name, value in env.items() if name.startswith(("ANTHROPIC", "CLAUDE"))
+        }
+        return {name: value for name, value in ours.items() if name.endswith(_KEY_VARIABLES)}
+
+    differs = any(
+        job.changes[name] != getattr(pools, name) for name in _MAY_HOLD_A_KEY & {*job.changes}
+    )
+    return differs or keys(job.changes.get("env", pools.env)) != keys(pools.env)
 
 
 def budgets_for(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import hashlib
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -64,6 +65,12 @@ class Identities:
                 return [repr(value)]
             case PurePath():
                 return ["path", str(value)]
+            case re.Pattern():
+                return ["pattern", repr(value.pattern), value.flags]
+            case _ if type(value).__module__ in ("datetime", "uuid", "fractions"):
+                return [repr(value)]
+            case _ if (type(value).__module__, type(value).__name__) == ("decimal", "Decimal"):
+                return [repr(value)]
             case tuple():
                 return ["tuple", *map(describe, value)]
             case frozenset():
@@ -79,7 +86,7 @@ class Identities:
                 return self._describe_function(value, describe)
         if _is_frozen(value):
             return [_name(type(value)), describe(tuple(_set_fields(value).items()))]
-        raise _Unknowable(f"a {type(value).__name__}, which may change")
+        raise _Unknowable(f"a {type(value).__name__}, which it cannot compare")
 
     def _describe_function(self, function: FunctionType, describe: Callable[..., object]) -> object:
         name, code = function.__qualname__, function.__code__

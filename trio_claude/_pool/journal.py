@@ -24,6 +24,7 @@ from .jobs import Job, Outcome, shortfall
 
 VERSION = 1
 LONGEST_LINE = 256 * 1024 * 1024  # it holds an answer twice
+BEGUN = "It has begun."  # the error of a job with a `session_id`, until it ends
 
 _OPENING = b'{"version":'
 _BOM = b"\xef\xbb\xbf"
@@ -63,6 +64,7 @@ class Journal:
         self._file = file
         self._name = name
         self._done: dict[str | int, _Done] = {}
+        self._begun: set[str | int] = set()
         self._seen = Counter[str | int]()
         self._identities = Identities()
 
@@ -80,9 +82,10 @@ class Journal:
             try:
                 self._take(data, offset)
             except UNREADABLE as error:
-                if data.endswith(b"\n") or not _OPENING.startswith(_bare(data)[: len(_OPENING)]):
+                is_json = isinstance(error, msgspec.ValidationError)
+                if is_json or not self._is_torn_end(data, is_first=not offset):
                     raise self._bad_line(number, error) from None
-                self._file.truncate(offset)  # torn by a kill
+                self._file.truncate(offset)
                 break
             offset, last = offset + len(data), data[-1:]
         if last != b"\n":
@@ -98,6 +101,12 @@ class Journal:
             raise self._bad_line(number, f"it is over {LONGEST_LINE:,} bytes long")
         return data
 
+    def _is_torn_end(self, data: bytes, *, is_first: bool) -> bool:
+        """As a kill leaves it, or a power cut with its NULs. An editor may have added newlines."""
+        start = _bare(data if is_first else data.rstrip(b"\0"))[: len(_OPENING)]
+        rest = self._file.read(_FIRST_READ)
+        return _OPENING.startswith(start) and not rest.strip() and len(rest) < _FIRST_READ
+
     def _bad_line(self, number: int, why: object) -> JournalError:
         return JournalError(
             f"Line {number} of {self._name} is not a journal's ({why}). "
@@ -110,6 +119,8 @@ class Journal:
             # The first release recorded a job that had stopped short as a success.
             if line.error is None and not shortfall(_result_in(line)):
                 self._done[line.id] = _Done(line.job, offset, len(data))
+            elif line.error == BEGUN:
+                self._begun.add(line.id)
             self.cost_usd += line.cost_usd
 
     def _decode(self, data: bytes) -> _Line:
@@ -123,14 +134,15 @@ class Journal:
         content = fingerprint(job)
         if job.id is None:
             return Key(self._id_for(job, content), content)
-        if self._count(job.id) > 1:
+        id = _writable(job.id) if isinstance(job.id, str) else job.id
+        if self._count(id) > 1:
             raise JournalError(f"Two jobs have the id {job.id!r}. Give each its own.")
-        if (done := self._done.get(job.id)) and done.fingerprint != content:
+        if (done := self._done.get(id)) and done.fingerprint != content:
             raise JournalError(
                 f"The job {job.id!r} has changed since it succeeded in {self._name}. "
                 "Give it a new id, or use another journal."
             )
-        return Key(job.id, content)
+        return Key(id, content)
 
     def _id_for(self, job: Job, content: str) -> str:
         """The same job may be wanted several times, so each is numbered."""
@@ -155,6 +167,9 @@ class Journal:
         self._seen[name] += 1
         return self._seen[name]
 
+    def has_begun(self, key: Key) -> bool:
+        return key.id in self._begun
+
     def stored(self, key: Key, job: Job) -> Outcome | None:
         if (done := self._done.get(key.id)) is None:
             return None
@@ -168,7 +183,7 @@ class Journal:
 
     def record(self, key: Key, outcome: Outcome, error: str | None) -> None:
         """With `error`, the job is not done."""
-        line = _Line(VERSION, *key, outcome.attempts, outcome.cost_usd, error)
+        line = _Line(VERSION, *key, outcome.attempts, outcome.cost_usd, error and _writable(error))
         if outcome.result and error is None:
             line.text, line.result = outcome.result.text, msgspec.Raw(outcome.result.raw)
         if len(data := to_json(line) + b"\n") > LONGEST_LINE:
@@ -176,13 +191,22 @@ class Journal:
         self._write(data)
 
     def _write(self, data: bytes) -> None:
-        size = os.fstat(self._file.fileno()).st_size
+        size = (ours := os.fstat(self._file.fileno())).st_size
+        if not ours.st_nlink:  # as an editor or `sed -i` does it
+            raise JournalError(
+                f"{self._name} was replaced or deleted as the batch ran. Run it again."
+            )
         try:
             write_all(self._file, data)
         except OSError as error:
             with suppress(OSError):  # or a shorter line could follow half of this one
                 os.ftruncate(self._file.fileno(), size)
             raise JournalError(f"Cannot write {self._name}: {error}. Make room.") from error
+
+
+def _writable(text: str) -> str:
+    """A file name that is not UTF-8 holds lone surrogates."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _bare(data: bytes) -> bytes:

@@ -42,7 +42,7 @@ class Pool:
 
     @property
     def waiting_until(self) -> datetime | None:
-        """When jobs will start again, while a rate limit or a store's outage holds them back."""
+        """When jobs will start again, while the API or a store's outage holds them back."""
         return self._brake.until
 
     @asynccontextmanager
