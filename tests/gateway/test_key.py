@@ -154,6 +154,11 @@ async def test_what_a_gateway_cannot_keep_is_refused_by_name(model, options, fie
     assert (model.requests, re.search(f"{KEY}|hunter2", str(caught.value))) == ([], None)
 
 
+def test_another_provider_is_refused_as_the_options_are_built():
+    with pytest.raises(tc.OptionsError, match="Vertex"):
+        tc.Options(gateway=Gateway(), env={"CLAUDE_CODE_USE_VERTEX": "1"})
+
+
 async def test_a_project_cannot_choose_another_provider(model, options):
     env = {"CLAUDE_CODE_USE_BEDROCK": "1", "ANTHROPIC_BEDROCK_BASE_URL": model.url}
     write(

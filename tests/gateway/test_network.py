@@ -122,6 +122,18 @@ async def test_names_are_matched_whole_and_go_through_the_hosts_proxy(shell, mod
     ] * 3
 
 
+async def test_an_odd_address_is_refused_and_ends_nothing(shell, monkeypatch):
+    ask = r"exec 3<>/dev/tcp/127.0.0.1/3129; printf '%s HTTP/1.1\r\nhost: x\r\n\r\n' '{}' >&3"
+    lines = ["CONNECT evil.test\\.a.test:80", "GET http://xn--.a.test/", "CONNECT x.a.test"]
+    lines += ["GET https://x.a.test:80/", "GET /", "CONNECT x.a.test:80@evil.test:80"]
+    async with serving(proxy := Site()) as port:
+        monkeypatch.setenv("ALL_PROXY", f"http://127.0.0.1:{port}")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        said = await shell(["*.a.test:80"], *(f"{ask.format(n)}; head -1 <&3" for n in lines))
+    statuses = [each.split()[1] for each in said]
+    assert (statuses, proxy.requests) == (["400", "400", "403", "403", "400", "403"], [])
+
+
 def message(block):
     return {"messages": [{"role": "user", "content": [block]}]}
 

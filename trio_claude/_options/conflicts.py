@@ -22,6 +22,8 @@ def refuse_conflicts(options: Any) -> None:
     for conflicts, problem in _CONFLICTS:
         if conflicts(options):
             raise OptionsError(problem)
+    if options.gateway:
+        options.gateway._refuse_env(options.env)  # noqa: SLF001 (hidden from users)
     for callback, tool in FOR_A_PERSON.items():
         if getattr(options, callback) and (cure := _how_to_offer(options, tool)):
             raise OptionsError(

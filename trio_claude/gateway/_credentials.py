@@ -14,20 +14,11 @@ from .._options.launching import is_far
 from .._options.options import Options
 from .._process.folders import config_dir
 from .._process.settings import files_of_the_cli, read_settings, variables_of
-from ._gateway import Gateway, checked_key, checked_url
+from ._gateway import PROVIDERS, Gateway, checked_key, checked_url, refuse_other_providers
 
 _ANTHROPIC = "api.anthropic.com"
 _KEY, _TOKEN, _URL = "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"
 _HEADERS, _LOGIN = "ANTHROPIC_CUSTOM_HEADERS", "CLAUDE_CODE_OAUTH_TOKEN"
-_PROVIDERS = {
-    "CLAUDE_CODE_USE_BEDROCK": "Bedrock",
-    "CLAUDE_CODE_USE_MANTLE": "Bedrock",
-    "CLAUDE_CODE_USE_VERTEX": "Vertex",
-    "CLAUDE_CODE_USE_FOUNDRY": "Foundry",
-    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "AWS",
-    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "Google Cloud",
-    "CLAUDE_CODE_USE_GATEWAY": "a cloud gateway",
-}
 _SHORTEST_SECRET = 12  # a shorter one is a dummy, and may be a part of any word
 
 
@@ -55,18 +46,14 @@ def upstream_of(options: Options, gateway: Gateway, *, needs_key: bool) -> Upstr
     for each in settings:
         env |= each["env"] if isinstance(each.get("env"), Mapping) else {}
     env = {name: str(value) for name, value in (env | dict(options.env)).items() if value}
-    for variable, provider in _PROVIDERS.items():
-        if env.get(variable, "0").lower() not in ("0", "false", "no", "off"):
-            raise OptionsError(
-                f"A gateway speaks only Anthropic's Messages API, and {variable} chooses "
-                f"{provider}. Leave one of them out."
-            )
+    refuse_other_providers(env)
     if any(each.get("apiKeyHelper") for each in settings) and not gateway.api_key and needs_key:
         raise OptionsError(
             "A gateway does not run apiKeyHelper. Pass the key as Gateway(api_key=)."
         )
-    keys = {name: checked_key(name, env[name]) for name in (_KEY, _TOKEN) if name in env}
-    if not (used := {_KEY: gateway.api_key} if gateway.api_key else keys) and needs_key:
+    given = {_KEY: gateway.api_key} if gateway.api_key else env
+    used = {name: checked_key(name, given[name]) for name in (_KEY, _TOKEN) if name in given}
+    if needs_key and not used:
         raise OptionsError(
             f"A gateway needs an API key, and cannot use a subscription login or {_LOGIN}. "
             f"Set {_KEY}, or pass Gateway(api_key=)."
@@ -101,7 +88,7 @@ def without_key(options: Options, upstream: Upstream, placeholder: str) -> Optio
     host = _ANTHROPIC if urlsplit(upstream.url).netloc == _ANTHROPIC else "gateway.invalid"
     ours: dict[str, str | None] = {
         **{name: None for name, value in os.environ.items() if upstream.is_in(value)},
-        **dict.fromkeys((_KEY, _TOKEN, _LOGIN, *(_PROVIDERS.keys() - upstream.env.keys()))),
+        **dict.fromkeys((_KEY, _TOKEN, _LOGIN, *(PROVIDERS.keys() - upstream.env.keys()))),
         **dict.fromkeys(upstream.keys or [_KEY], placeholder),
         _HEADERS: "",
         _URL: f"http://{host}/{placeholder}",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
@@ -14,6 +15,16 @@ from .._options.gateway import BaseGateway
 from ._cassettes.shelf import Shelf
 
 RecordMode = Literal["once", "never", "always"]
+
+PROVIDERS = {
+    "CLAUDE_CODE_USE_BEDROCK": "Bedrock",
+    "CLAUDE_CODE_USE_MANTLE": "Bedrock",
+    "CLAUDE_CODE_USE_VERTEX": "Vertex",
+    "CLAUDE_CODE_USE_FOUNDRY": "Foundry",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "Google Cloud",
+    "CLAUDE_CODE_USE_GATEWAY": "a cloud gateway",
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,18 @@ class Gateway(BaseGateway):
         if self.cassette is None and self.record != "once":
             raise OptionsError(f"record={self.record!r} needs a cassette. Give the file's path.")
         vars(self)["_shelf"] = self.cassette and Shelf(str(self.cassette), self.record)
+
+    def _refuse_env(self, env: Mapping[str, str | None]) -> None:
+        refuse_other_providers(env)
+
+
+def refuse_other_providers(env: Mapping[str, str | None]) -> None:
+    for variable, provider in PROVIDERS.items():
+        if (env.get(variable) or "0").lower() not in ("0", "false", "no", "off"):
+            raise OptionsError(
+                f"A gateway speaks only Anthropic's Messages API, and {variable} chooses "
+                f"{provider}. Leave one of them out."
+            )
 
 
 def shelf_of(gateway: Gateway) -> Shelf | None:

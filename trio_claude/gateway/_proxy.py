@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
@@ -38,6 +39,8 @@ class Proxy:
         try:
             url = httpx.URL(f"tunnel://{target}" if is_tunnel else target)
             host, port = url.raw_host.decode(), url.port or (0 if is_tunnel else 80)
+            if not (url.host and re.fullmatch(r"[\w.:-]+", host)):  # which all read in one way
+                raise ValueError("its host is no name")
         except (httpx.InvalidURL, ValueError) as error:
             raise Refusal(400, f"The proxy cannot read that address: {error}") from None
         if not (self._allows(host, port) and (is_tunnel or url.scheme == "http")):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -44,7 +45,7 @@ class Deck(Extension, ABC):
         self._system = [*filter(None, (options.system_prompt, options.append_system_prompt))]
         self._home = (options.env if self._is_far else variables_of(options)).get("HOME") or ""
         self._move_to(str(options.cwd or "."))
-        self._played: set[int] = set()
+        self._played = Counter[Trail]()
 
     @abstractmethod
     async def answer(self, exchange: Exchange, request: Json, forward: Forward) -> None: ...
@@ -85,11 +86,8 @@ class Deck(Extension, ABC):
     def _next_take(self, trail: Trail) -> Take | None:
         """Replies to the same trail come in their order, and then the last one again."""
         fitting = [take for take in self._shelf.takes if take.trail == trail]
-        for take in fitting:
-            if id(take) not in self._played:
-                self._played.add(id(take))
-                return take
-        return fitting[-1] if fitting else None
+        self._played[trail] += 1
+        return fitting[min(self._played[trail], len(fitting)) - 1] if fitting else None
 
     async def _play(self, exchange: Exchange, request: Json, take: Take) -> None:
         reply = with_each_text(take.reply, self._local)

@@ -53,7 +53,7 @@ class CassetteRecorder(Deck):
         is_interrupted = False
         try:
             await forward(see)
-        except trio.Cancelled:
+        except (trio.Cancelled, trio.BrokenResourceError):  # the CLI has hung up
             is_interrupted = True
             raise
         finally:
