@@ -74,7 +74,7 @@ async def test_a_background_tasks_notice_is_no_prompt(model):
 
 
 @pytest.mark.parametrize("how", ["result", "call", "fork", "store", "store-fork"])
-async def test_no_reply_is_made_up_after_typed_output(model, tmp_path, how):
+async def test_no_reply_is_made_up_after_typed_output(model, tmp_path, caplog, how):
     store = SQLiteStore(tmp_path / "store.db") if "store" in how else None
     conversations = Conversations(store) if store else own(model)
     model.add(*(StructuredOutput([number]) for number in range(3)))
@@ -91,7 +91,7 @@ async def test_no_reply_is_made_up_after_typed_output(model, tmp_path, how):
     kept = before[: 6 if how in ("result", "call") else 9]
     assert [m.content for m in after[:-2]] == [m.content for m in kept]
     sent = [m for m in model.requests[-1].body["messages"] if m["role"] == "assistant"]
-    assert len(sent) == len(kept) // 3
+    assert (len(sent), caplog.text) == (len(kept) // 3, "")
 
 
 async def test_subagents_that_the_first_cli_wrote_inline(tmp_path):

@@ -57,7 +57,17 @@ async def test_a_host_that_is_killed_early_leaves_its_id_usable(model, tmp_path,
     await tc.ask("later", model.options(store=store, resume=id))
     said = ["before"] * 2 * fork + ["again", "again", "later", "later"]
     assert [message.text for message in await Conversations(store).read(id)] == said
+    assert b"kumquat" not in b"".join(record.data for record in store.load(id))
     assert [text.strip() for text in model.requests[-1]._prompts()] == said[::2]
+    with pytest.raises(tc.OptionsError, match="already has"):
+        await tc.ask("never", options)
+
+
+async def test_a_first_turn_that_was_cancelled_keeps_its_id(model, tmp_path):
+    options = model.options(store=SQLiteStore(tmp_path / "db"), session_id=str(uuid.uuid4()))
+    model.add(FOREVER)
+    async with tc.query("kumquat", options):
+        await until(lambda: model.requests)
     with pytest.raises(tc.OptionsError, match="already has"):
         await tc.ask("never", options)
 

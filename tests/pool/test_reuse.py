@@ -187,6 +187,15 @@ async def test_reuse_leaves_no_empty_conversation(model, tmp_path, in_store):
     assert latest.session_id == result.session_id
 
 
+async def test_the_conversation_that_retires_a_reused_cli_is_kept(model):
+    async with tc.open_pool(model.options(), size=1, reuse=True) as pool:
+        await pool.map(["one"])
+        async with pool.session() as session:
+            await session.ask("two", expand=True)
+    listed = await Conversations(model.cwd.parent / "home" / ".claude").list()
+    assert [info.title for info in listed] == ["two", "one"]
+
+
 async def test_a_programs_own_clear_is_stored(model, tmp_path):
     options = model.options(store=SQLiteStore(tmp_path / "store.db"))
     async with tc.open_session(options) as session:
