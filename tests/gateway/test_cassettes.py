@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +12,12 @@ import trio
 
 import trio_claude as tc
 from tests.gateway.helpers import KEY
-from tests.support import FOREVER, bash, first_delta, until, write
+from tests.support import FOREVER, bash, first_delta, plan_file, until, write
+from trio_claude._options.budget import charge
 from trio_claude.conversations import SQLiteStore
 from trio_claude.gateway import Gateway
 from trio_claude.gateway._cassettes.replies import assembled
+from trio_claude.gateway._cassettes.trail import trail_of
 from trio_claude.testing import (
     Delay,
     Disconnect,
@@ -128,6 +131,15 @@ async def test_subagents_come_in_any_order(options, playing, path, prompts):
     assert await reports(playing(), slow=2) == recorded == ["Saw x.", "Saw y."]
 
 
+def test_two_subagents_with_one_prompt_are_told_apart_by_their_calls():
+    def trail(id):
+        call = {"role": "assistant", "content": [{"id": id, "name": "Bash", "input": {}}]}
+        result = {"role": "user", "content": [{"tool_use_id": id}]}
+        return trail_of({"messages": [call, result]}, str)
+
+    assert trail("one") != trail("other")
+
+
 def deny(call):
     return tc.Deny("No.")
 
@@ -208,6 +220,79 @@ async def test_the_sessions_of_one_gateway_share_its_cassette(
     shared = options(Gateway(cassette=path, record=record))
     assert [(await tc.ask(prompt, shared)).text for prompt in "aba"] == ["First.", "Second.", last]
     assert [(await tc.ask(prompt, playing())).text for prompt in "ba"] == ["Second.", last]
+
+
+async def test_another_model_or_tool_output_is_recorded_apart(options, playing, path):
+    async def answers(options):
+        said = []
+        for name, fruit in [("haiku", "apples"), ("sonnet", "apples"), ("haiku", "pears")]:
+            Path(options.cwd, "f").write_text(fruit)  # noqa: ASYNC240
+            said.append((await tc.ask("Go.", options.replace(model=name))).text)
+        return said
+
+    def then(request):
+        told = request.tool_results
+        return f"{request.model.split('-')[1]} {told[0].text}" if told else bash("cat f")
+
+    async with open_scripted_model(then=then) as live:
+        recorded = await answers(options(Gateway(base_url=live.url, cassette=path)))
+    assert await answers(playing()) == recorded == ["haiku apples", "sonnet apples", "haiku pears"]
+
+
+async def test_a_reused_cli_and_a_fresh_one_play_alike(model, recording, playing, caplog):
+    async def answers(options, prompts, reuse):
+        async with tc.open_pool(options, size=1, reuse=reuse) as pool:
+            return [result.text for result in await pool.map(prompts)]
+
+    model.add("One.", ["Two ", TokenCap()], "parts.")
+    await answers(recording(), ["a", "b"], reuse=True)
+    assert await answers(playing(), ["b"], reuse=False) == ["Two parts."]
+    assert await answers(playing(), [*"bba"], reuse=True) == ["Two parts."] * 2 + ["One."]
+    assert "not recorded" not in caplog.text
+
+
+async def test_files_that_the_cli_names_at_random(options, playing, path):
+    def then(request):
+        told = request.tool_results[0].text if request.tool_results else ""
+        if not told:
+            return bash("seq 30000")
+        if saved := re.search(r"saved to: (\S+)", told):
+            return ToolCall("Read", {"file_path": saved[1], "limit": 1})
+        if len(live.requests) == 3:
+            return writes(plan_file(request), request.headers["x-claude-code-session-id"])
+        return ToolCall("ExitPlanMode") if len(live.requests) == 4 else "Done."
+
+    def on_plan(plan):
+        plans.append(plan.text)
+        return tc.Allow()
+
+    plans, fields = [], {"permission_mode": "plan", "on_plan": on_plan}
+    async with open_scripted_model(then=then) as live:
+        first = await tc.ask("Go.", options(Gateway(base_url=live.url, cassette=path), **fields))
+    again = await tc.ask("Go.", playing(**fields))
+    assert (again.text, plans) == ("Done.", [first.session_id, again.session_id])
+
+
+async def test_a_changed_agent_is_a_difference(recording, playing):
+    agents = [{"a": tc.AgentDefinition(description="d", prompt=text)} for text in ("Old.", "New.")]
+    await tc.ask("Go.", recording(agents=agents[0], agent="a"))
+    with pytest.raises(tc.CassetteError, match="agent a: New"):
+        await tc.ask("Go.", playing(agents=agents[1], agent="a"))
+
+
+async def test_a_turn_that_is_stopped_on_purpose_is_recorded(model, recording, playing):
+    model.add(["Half", FOREVER], "Next.", bash("true"))
+    for make in (recording, playing):
+        budget = tc.Budget(1, hard=True)
+        async with tc.open_session(make(budget=budget)) as session:
+            with suppress(KeyError):
+                async with session.turn("Left.") as turn:
+                    await first_delta(turn)
+                    raise KeyError
+            await session.ask("Next.")
+            charge(budget, 1 - budget.spent_usd - 1e-6)
+            with pytest.raises(tc.BudgetError, match="stopped"):
+                await session.ask("Too dear.")
 
 
 async def test_a_batch_with_reuse_a_store_and_typed_output(model, recording, playing, tmp_path):

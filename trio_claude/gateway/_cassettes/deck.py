@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import trio
 
@@ -24,15 +23,21 @@ from ..._protocol.state import Prompt
 from ..._session.seam.extension import Extension
 from .._http import Exchange
 from .file import Json, Take, Trail
+from .marks import Marks, with_each_text
 from .replies import streamed
 from .shelf import Shelf
-from .trail import trail_of
+from .trail import all_told, details_of, trail_of
 
 # Sends the request to the API, and shows its status and each piece of its body to a function.
 Forward = Callable[[Callable[[int, bytes], None]], Awaitable[None]]
 
-_CWD, _HOME, _KEY = "<cassette:cwd>", "<cassette:home>", "<cassette:key>"
 _INTERRUPT_WAIT = 60.0
+
+
+class Asked(NamedTuple):
+    trail: Trail
+    details: str
+    marks: Marks
 
 
 class Deck(Extension, ABC):
@@ -42,7 +47,9 @@ class Deck(Extension, ABC):
         self._shelf = shelf
         self._secrets = secrets
         self._is_far = is_far(options.launcher)
-        self._system = [*filter(None, (options.system_prompt, options.append_system_prompt))]
+        system = filter(None, (options.system_prompt, options.append_system_prompt))
+        self._system = [f"system prompt: {text}" for text in system]
+        self._system += [f"agent {name}: {each.prompt}" for name, each in options.agents.items()]
         self._home = (options.env if self._is_far else variables_of(options)).get("HOME") or ""
         self._move_to(str(options.cwd or "."))
         self._played = Counter[Trail]()
@@ -68,29 +75,22 @@ class Deck(Extension, ABC):
             self._played.clear()
         return None
 
-    def _portable(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, _KEY)
-        marks = {self._home.rstrip("/"): _HOME} | {cwd.rstrip("/"): _CWD for cwd in self._cwds}
-        for path in sorted(filter(os.path.isabs, marks), key=len, reverse=True):
-            text = re.sub(rf"(?<![\w.>-]){re.escape(path)}(?![\w-]|\.\w)", marks[path], text)
-        return text
+    def _read(self, exchange: Exchange, request: Json) -> Asked:
+        session = exchange.header(b"x-claude-code-session-id").decode("latin-1")
+        marks = Marks(self._cwds, self._home, session, self._secrets, all_told(request))
+        trail = (*map(marks.put_in, self._system), *trail_of(request, marks.put_in))
+        return Asked(trail, details_of(request, marks.put_in), marks)
 
-    def _local(self, text: str) -> str:
-        return text.replace(_CWD, self._cwds[0].rstrip("/")).replace(_HOME, self._home or "~")
+    def _next_take(self, asked: Asked, *, exactly: bool = False) -> Take | None:
+        """Replies to the same request come in their order, and then the last one again."""
+        near = [take for take in self._shelf.takes if take.trail == asked.trail]
+        fitting = [take for take in near if take.details == asked.details]
+        fitting = fitting or ([] if exactly else near)
+        self._played[asked.trail] += 1
+        return fitting[min(self._played[asked.trail], len(fitting)) - 1] if fitting else None
 
-    def _trail(self, request: Json) -> Trail:
-        system = [f"system prompt: {self._portable(text)}" for text in self._system]
-        return (*system, *trail_of(request, self._portable))
-
-    def _next_take(self, trail: Trail) -> Take | None:
-        """Replies to the same trail come in their order, and then the last one again."""
-        fitting = [take for take in self._shelf.takes if take.trail == trail]
-        self._played[trail] += 1
-        return fitting[min(self._played[trail], len(fitting)) - 1] if fitting else None
-
-    async def _play(self, exchange: Exchange, request: Json, take: Take) -> None:
-        reply = with_each_text(take.reply, self._local)
+    async def _play(self, exchange: Exchange, request: Json, take: Take, marks: Marks) -> None:
+        reply = with_each_text(take.reply, marks.take_out)
         if request.get("stream"):
             await exchange.begin(200, [(b"content-type", b"text/event-stream")])
             await exchange.write(b"".join(streamed(reply, unfinished=take.unfinished)))
@@ -100,11 +100,3 @@ class Deck(Extension, ABC):
             await exchange.end()
         else:
             await exchange.respond(200, reply)
-
-
-def with_each_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {change(key): with_each_text(each, change) for key, each in value.items()}
-    if isinstance(value, list):
-        return [with_each_text(each, change) for each in value]
-    return change(value) if isinstance(value, str) else value

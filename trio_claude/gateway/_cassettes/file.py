@@ -22,6 +22,7 @@ class Take(NamedTuple):
     """A reply, and the `trail` of what the model had been told. An interrupt may cut it short."""
 
     trail: Trail
+    details: str
     reply: Json
     unfinished: bool = False
 
@@ -29,6 +30,7 @@ class Take(NamedTuple):
 class _Written(msgspec.Struct, omit_defaults=True, kw_only=True):
     after: int | None = None  # an earlier one's position
     told: list[str]
+    details: str = ""
     reply: Json
     unfinished: bool = False
 
@@ -46,7 +48,7 @@ def read_cassette(path: str) -> list[Take]:
         for each in msgspec.convert(document["replies"], list[_Written]):
             msgspec.convert(each.reply, _Reply)
             before = () if each.after is None else takes[each.after].trail
-            takes.append(Take((*before, *each.told), each.reply, each.unfinished))
+            takes.append(Take((*before, *each.told), each.details, each.reply, each.unfinished))
     except FileNotFoundError:
         raise CassetteError(f'There is no cassette {path}. Record it with record="once".') from None
     except (
@@ -71,7 +73,8 @@ def write_cassette(path: str, takes: Sequence[Take]) -> None:
         known = next((n for n in range(len(take.trail), 0, -1) if take.trail[:n] in positions), 0)
         after = {"after": positions[take.trail[:known]]} if known else {}
         ending = {"unfinished": True} if take.unfinished else {}
-        replies.append({**after, "told": take.trail[known:], "reply": take.reply, **ending})
+        asked = {**after, "told": take.trail[known:], "details": take.details}
+        replies.append({**asked, "reply": take.reply, **ending})
         positions[take.trail] = position
     text = json.dumps({"version": VERSION, "replies": replies}, indent=2, ensure_ascii=False)
     target = Path(os.path.realpath(path))

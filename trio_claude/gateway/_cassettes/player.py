@@ -15,11 +15,12 @@ class Player(Deck):
 
     async def answer(self, exchange: Exchange, request: Json, forward: Forward) -> None:
         if not self._problem:
-            if take := self._next_take(trail := self._trail(request)):
-                await self._play(exchange, request, take)
+            if take := self._next_take(asked := self._read(exchange, request)):
+                await self._play(exchange, request, take, asked.marks)
                 if not take.unfinished:
                     return
-            differs = "It has an interrupt here." if take else difference(trail, self._shelf.takes)
+            takes = self._shelf.takes
+            differs = "It has an interrupt here." if take else difference(asked.trail, takes)
             self._problem = (
                 f"The cassette {self._shelf.path} has no reply to this. {differs} If that is as "
                 'it should be, record it again with record="always".'

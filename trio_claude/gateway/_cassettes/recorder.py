@@ -15,8 +15,9 @@ from ..._protocol.decoding.lines import Frame
 from ..._protocol.messages.result import ResultMessage
 from ..._protocol.state import Prompt
 from .._http import Exchange
-from .deck import Deck, Forward, with_each_text
+from .deck import Deck, Forward
 from .file import Json, Take
+from .marks import with_each_text
 from .replies import assembled
 from .shelf import Shelf
 
@@ -26,6 +27,7 @@ class CassetteRecorder(Deck):
         super().__init__(shelf, options, secrets)
         self._takes: list[Take] = []
         self._spoilt_by: str | None = None
+        self._left_by: str | None = None  # which counts only if no other turn follows
 
     @asynccontextmanager
     async def open(self, launch: Launch) -> AsyncIterator[Launch]:
@@ -38,12 +40,13 @@ class CassetteRecorder(Deck):
     async def before_turn(self, prompt: Prompt) -> ClaudeError | None:
         if prompt.is_own_command:  # the pool clears this CLI for another session
             await self._keep()
+        self._left_by = None
         return await super().before_turn(prompt)
 
     async def answer(self, exchange: Exchange, request: Json, forward: Forward) -> None:
-        trail, pieces, status = self._trail(request), [], 200
-        if self._shelf.record == "once" and (take := self._next_take(trail)):
-            return await self._play(exchange, request, take)  # an earlier session recorded it
+        asked, pieces, status = self._read(exchange, request), [], 200
+        if self._shelf.record == "once" and (take := self._next_take(asked, exactly=True)):
+            return await self._play(exchange, request, take, asked.marks)  # an earlier session's
 
         def see(its_status: int, data: bytes) -> None:
             nonlocal status
@@ -63,9 +66,8 @@ class CassetteRecorder(Deck):
                 found, self._spoilt_by = None, f"a reply could not be read ({error!r})"
             # What broke off by itself is tried again, and only that try is played.
             if found and (found[1] or is_interrupted):
-                self._takes.append(
-                    Take(trail, with_each_text(found[0], self._portable), not found[1])
-                )
+                reply = with_each_text(found[0], asked.marks.put_in)
+                self._takes.append(Take(asked.trail, asked.details, reply, not found[1]))
 
     def on_output(self, data: bytes, frames: list[Frame]) -> None:
         super().on_output(data, frames)
@@ -74,16 +76,21 @@ class CassetteRecorder(Deck):
                 self._spoilt_by = "the API failed"
 
     def on_turn_end(self, prompt: Prompt) -> None:
-        if self.session.stopping.is_set():
+        if self.session.stopping.is_set() and not prompt.is_own_command:
             self._spoilt_by = "the session ended in mid-turn"
 
     async def after_block(self, prompt: Prompt, raised: BaseException | None) -> None:
         is_cut_short = not prompt.result or prompt.result.interrupted
-        if raised and is_cut_short and not is_cancellation(raised):
-            self._spoilt_by = f"a turn was left by {type(raised).__name__}"
+        if (
+            raised
+            and is_cut_short
+            and not (is_cancellation(raised) or isinstance(raised, ClaudeError))
+        ):
+            self._left_by = f"its last turn was left by {type(raised).__name__}"
 
     async def _keep(self) -> None:
-        takes, why, self._takes, self._spoilt_by = self._takes, self._spoilt_by, [], None
+        takes, why = self._takes, self._spoilt_by or self._left_by
+        self._takes, self._spoilt_by = [], None
         if why:
             log.warning("This session is not recorded in %s, as %s.", self._shelf.path, why)
         elif takes:

@@ -34,7 +34,8 @@ class Shelf:
 
     def add(self, new: Sequence[Take]) -> None:
         with self._lock:
-            replaced = {take.trail for take in new}
-            takes = [*(take for take in self.takes if take.trail not in replaced), *new]
+            replaced = {(take.trail, take.details) for take in new}
+            takes = [take for take in self.takes if (take.trail, take.details) not in replaced]
+            takes += new
             write_cassette(self.path, takes)
             self.takes = takes

@@ -11,7 +11,8 @@ from typing import Any
 
 from .file import Json, Take, Trail
 
-_REMINDERS = ("<system-reminder>", "[Image: source:", "<local-command-caveat>")
+# The record of a /clear is there only if a pool happened to use that CLI again.
+_NO_PROMPTS = ("<system-reminder>", "[Image: source:", "<local-command-", "<command-name>/clear<")
 # These go on with ids, times and paths of the CLI's own.
 _KNOWN_BY_THEIR_START = ("<task-notification>", "This session is being continued")
 _FAILURES = ("Exit code ", "<tool_use_error>")
@@ -30,6 +31,27 @@ def trail_of(request: Json, portable: Callable[[str], str]) -> Trail:
     return tuple(steps)
 
 
+def details_of(request: Json, portable: Callable[[str], str]) -> str:
+    """A digest of the model and the tools' output, which tells apart requests with one trail."""
+    blocks = [b for m in _dicts(request.get("messages")) for b in _blocks(m.get("content"))]
+    outputs = [portable(_text(block)) for block in blocks if "tool_use_id" in block]
+    return _digest([request.get("model"), sorted(outputs)])
+
+
+def all_told(request: Json) -> Iterator[str]:
+    for message in _dicts(request.get("messages")):
+        if message.get("role") != "assistant":
+            yield from map(_text, _blocks(message.get("content")))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
+
+
+def _text(block: Json) -> str:
+    return "".join(str(each.get("text", "")) for each in (block, *_blocks(block.get("content"))))
+
+
 def _dicts(value: Any) -> list[Json]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
@@ -41,16 +63,14 @@ def _blocks(content: Any) -> list[Json]:
 def _ending(result: Json) -> str:
     if not result.get("is_error"):
         return "succeeded"
-    text = "".join(str(block.get("text")) for block in _blocks(result.get("content")))
-    return "failed" if text.startswith(_FAILURES) else "was denied or failed"
+    return "failed" if _text(result).startswith(_FAILURES) else "was denied or failed"
 
 
 def _prompts(blocks: list[Json], portable: Callable[[str], str]) -> Iterator[str]:
     for block in blocks:
         if "source" in block:
-            digest = hashlib.sha256(ascii(block["source"]).encode()).hexdigest()[:12]
-            yield f"{block.get('type')}: {digest}"
-        elif (text := str(block.get("text", "")).strip()) and not text.startswith(_REMINDERS):
+            yield f"{block.get('type')}: {_digest(block['source'])}"
+        elif (text := str(block.get("text", "")).strip()) and not text.startswith(_NO_PROMPTS):
             text = next((each for each in _KNOWN_BY_THEIR_START if text.startswith(each)), text)
             yield f"prompt: {portable(text)}"
 
