@@ -3,7 +3,8 @@
 import gzip
 import os
 import sys
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 import pytest
 import trio
@@ -19,6 +20,7 @@ from trio_claude.testing import (
     Delay,
     Disconnect,
     HttpError,
+    ToolCall,
     assert_no_leaks,
     open_scripted_model,
 )
@@ -212,6 +214,28 @@ async def test_a_slow_reader_holds_back_its_own_stream_alone(options, launcher):
                 assert sum([len(data) async for data in unread]) > total
 
 
+async def test_a_reader_that_leaves_while_it_is_behind_closes_the_upstream_request(options):
+    async def upstream(stream):
+        await read_request(stream)
+        await stream.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
+        try:
+            while True:
+                await stream.send_all(bytes(2**16))
+                sent.append(1)
+        finally:
+            closed.set()
+
+    sent, before, closed = [], None, trio.Event()
+    async with serving(upstream) as port:
+        async with tc.open_session(
+            options(Gateway(base_url=f"http://127.0.0.1:{port}"))
+        ) as session:
+            async with await Agent(session).open():
+                while before != (before := len(sent)) or not sent:
+                    await session.mcp_status()
+            await closed.wait()
+
+
 async def test_a_deferred_call_goes_on_through_the_gateway(model, options, place):
     answers = [tc.Defer(), tc.Allow()]
     model.add(bash("echo $ANTHROPIC_API_KEY"), "Done.")
@@ -227,3 +251,24 @@ async def test_a_long_tmpdir_leaves_room_for_the_socket(options, tmp_path, monke
     (deep := tmp_path / ("x" * 80)).mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(deep))
     assert (await tc.ask("Go.", options())).text == "Go."
+
+
+async def test_a_cancelled_sessions_edits_are_undone(model, options, place):
+    new = model.cwd / "new"
+    model.add(ToolCall("Write", {"file_path": "new", "content": "x"}), FOREVER)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(partial(tc.ask, "Go.", options(**place), rewind_on_failure=True))
+        await until(lambda: len(model.requests) == 2 and new.exists())
+        nursery.cancel_scope.cancel()
+    assert not new.exists()
+
+
+async def test_only_so_many_connections_are_served_at_once(api, monkeypatch):
+    monkeypatch.setattr("trio_claude.gateway._extension._MOST_CONNECTIONS", 2)
+    async with api[1]() as session, AsyncExitStack() as stack:
+        for _ in range(3):
+            last = await stack.enter_async_context(
+                await trio.open_unix_socket(Agent(session).socket)
+            )
+        with trio.fail_after(20):  # which is less than a silent client is given
+            assert await last.receive_some() == b""

@@ -9,6 +9,7 @@ import trio_claude as tc
 from tests.pool.running import run
 from tests.support import bash
 from trio_claude import sync
+from trio_claude._protocol.control.requests import MCP_STATUS
 from trio_claude.launchers import Remote
 from trio_claude.testing import (
     Delay,
@@ -94,6 +95,22 @@ async def test_a_soft_one_lets_the_turn_end(endless):
     model, reply = endless
     model.add(bash("true"), bash("true"), "Done.")
     assert (await tc.ask("Go.", model.options(budget=tc.Budget(reply / 2)))).text == "Done."
+
+
+async def test_a_soft_one_beside_a_hard_one_stops_nothing(endless):
+    model, reply = endless
+    model.add(bash("true"), bash("true"), "Done.")
+    options = model.options(budget=tc.Budget(100, hard=True))
+    [outcome] = await run(options, ["Go."], budget_usd=reply / 2)
+    assert outcome.result.text == "Done."
+
+
+async def test_an_answer_that_beats_the_interrupt_is_kept(endless, monkeypatch):
+    monkeypatch.setattr("trio_claude._extensions.hard_budget.INTERRUPT", MCP_STATUS)
+    model, reply = endless
+    model.add(bash("true"), "Done.")
+    result = await tc.ask("Go.", model.options(budget=tc.Budget(reply / 2, hard=True)))
+    assert result.text == "Done."
 
 
 def test_with_the_fake_and_no_event_loop():

@@ -27,7 +27,7 @@ class HardBudgets(MeteredBudgets):
 
     async def before_turn(self, prompt: Prompt) -> BudgetError | None:
         if self._total is None:  # what the conversation has cost before
-            self._ask_anyway()
+            self._ask()
         return await super().before_turn(prompt)
 
     def on_output(self, data: bytes, frames: list[Frame]) -> None:
@@ -47,10 +47,9 @@ class HardBudgets(MeteredBudgets):
             await self._wait_for_replies()
 
     def _on_usage(self, reply: Reply) -> None:
-        was_known = self._total is not None
         super()._on_usage(reply)
         spent = [each for each in self._charged if each.hard and overspent((each,))]
-        if spent and was_known and not (self._is_answered or self.session.stopping.is_set()):
+        if spent and not (self._is_answered or self.session.stopping.is_set()):
             self._spent = spent[0]
             self.session.tell(INTERRUPT)  # before the hook's answer, so no request comes between
 

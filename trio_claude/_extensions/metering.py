@@ -24,7 +24,7 @@ _REPLY_WAIT = 5.0
 class MeteredBudgets(Budgets):
     def __init__(self, own: Budget | None) -> None:
         super().__init__(own)
-        self._total: float | None = None  # as of the last result
+        self._total: float | None = None  # as of the last result, or else of the first reply to us
         self._ahead = 0.0  # charged since then
         self._agents: set[str] = set()  # those that are running
         self._asked: dict[str, trio.Event] = {}
@@ -61,11 +61,8 @@ class MeteredBudgets(Budgets):
                 self._on_usage(frame.response)
 
     def _ask(self) -> None:
-        if self._charged and self._total is not None:  # otherwise a result is still to come
-            self._ask_anyway()
-
-    def _ask_anyway(self) -> None:
-        self._asked[self.session.tell(USAGE)] = trio.Event()
+        if self._charged:
+            self._asked[self.session.tell(USAGE)] = trio.Event()
 
     def _last_asked(self) -> trio.Event | None:
         return next(reversed(self._asked.values()), None)

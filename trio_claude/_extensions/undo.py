@@ -204,6 +204,7 @@ def _idle(options: Options, resume: str | None) -> Options:
     """The same place, and nothing that acts, spends or records."""
     return Options(
         launcher=options.launcher,
+        gateway=options.gateway._idle() if options.gateway else None,  # noqa: SLF001 (not for users)
         cli_path=options.cli_path,
         cwd=options.cwd,
         add_dirs=options.add_dirs,

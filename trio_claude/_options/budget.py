@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 
 from . import checks
@@ -20,8 +21,9 @@ class Budget:
 
     def __init__(self, usd: float, spent_usd: float = 0.0, hard: bool = False) -> None:
         self._usd = checks.seconds("usd", usd)
-        is_zero = spent_usd == 0 and spent_usd is not False
-        self._spent_usd = 0.0 if is_zero else checks.amount("spent_usd", spent_usd)
+        if not (isinstance(spent_usd, int | float) and 0 <= spent_usd < math.inf):
+            checks.refuse("spent_usd", "a number from 0 up", spent_usd)
+        self._spent_usd = float(spent_usd)
         self._hard: bool = checks.flag("hard", hard)
 
     @property

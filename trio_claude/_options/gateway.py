@@ -10,3 +10,7 @@ class BaseGateway(ABC):
     @abstractmethod
     def _refuse_env(self, env: Mapping[str, str | None]) -> None:
         """Raise `OptionsError` if it cannot serve a CLI with these variables."""
+
+    @abstractmethod
+    def _idle(self) -> "BaseGateway":
+        """One for a CLI that is asked nothing, and so needs no key, API or cassette."""

@@ -70,10 +70,8 @@ def upstream_of(options: Options, gateway: Gateway, *, needs_key: bool) -> Upstr
 
 def _trusted_settings(options: Options) -> Iterator[Mapping[str, Any]]:
     """Not a project's. Whoever wrote the checkout could have the key sent to any address."""
-    sources = options.setting_sources
-    paths = [f"{config_dir(variables_of(options))}/settings.json"]
-    if not ("user" in sources if sources is not None else options.launcher is None):
-        paths = []
+    has_users = options.setting_sources is None or "user" in options.setting_sources
+    paths = [f"{config_dir(variables_of(options))}/settings.json"] if has_users else []
     paths += [absolute(options.settings)] if isinstance(options.settings, str) else []
     for path in () if is_far(options.launcher) else paths:
         with suppress(OSError, ValueError):  # which the handshake reports

@@ -63,6 +63,9 @@ class Gateway(BaseGateway):
             raise OptionsError(f"record={self.record!r} needs a cassette. Give the file's path.")
         vars(self)["_shelf"] = self.cassette and Shelf(str(self.cassette), self.record)
 
+    def _idle(self) -> Gateway:
+        return Gateway(self.api_key or "unused", "http://gateway.invalid")
+
     def _refuse_env(self, env: Mapping[str, str | None]) -> None:
         refuse_other_providers(env)
 
