@@ -16,7 +16,7 @@ _MARK = re.compile(r"<cassette:\w+>")
 
 
 class Marks:
-    """For one request. `told` is all that the CLI has told the model, and `cwds[0]` its spelling."""
+    """For one request. `told` is all that the model was told. The CLI spells `cwds[0]`."""
 
     def __init__(
         self,
