@@ -27,6 +27,7 @@ from tests.support import (
     write,
 )
 from trio_claude.conversations import SQLiteStore
+from trio_claude.gateway import Gateway
 from trio_claude.launchers import Remote
 from trio_claude.testing import ControlReply, FakeCLI, HttpError, StructuredOutput, ToolCall
 
@@ -560,3 +561,9 @@ async def test_a_budget_and_retries(model):
     with pytest.raises(tc.BudgetError):
         await tc.ask("Go.", options)
     assert len(model.requests) == 3
+
+
+@shows("gateway")
+async def test_gateway(model):
+    await tc.ask("Go.", model.options(gateway=Gateway("the-gateways-key")))
+    assert model.requests[0].headers["x-api-key"] == "the-gateways-key"

@@ -56,6 +56,7 @@ async def test_what_does_not_fit_the_journal_is_refused_by_name(tmp_path):
             await run(fake.options(), ["a"], journal=journal)
     for text, says in [
         ("my notes", "Line 1"),
+        ('{"version":1} {"version":1}', "Line 1"),
         ('{"version":1}', "Line 1"),
         ('{"version":2}\n', "version 2"),
     ]:
@@ -136,7 +137,7 @@ async def test_a_line_may_be_torn_at_each_of_its_bytes(tmp_path, autojump_clock)
     journal, jobs = tmp_path / "journal", [tc.Job("é😀", "ü")]
     await run(FakeCLI().options(), jobs, journal=journal)
     whole = journal.read_bytes()
-    for length in [*range(200), len(whole) - 2, len(whole) - 1]:
+    for length in range(len(whole)):
         journal.write_bytes(whole[:length])
         [outcome] = await run((fake := FakeCLI()).options(), jobs, journal=journal)
         assert (outcome.result.text, len(fake.prompts)) == ("é😀", length < len(whole) - 1)

@@ -82,8 +82,7 @@ class Journal:
             try:
                 self._take(data, offset)
             except UNREADABLE as error:
-                is_json = isinstance(error, msgspec.ValidationError)
-                if is_json or not self._is_torn_end(data, is_first=not offset):
+                if not self._is_torn_end(data, is_first=not offset):
                     raise self._bad_line(number, error) from None
                 self._file.truncate(offset)
                 break
@@ -103,9 +102,9 @@ class Journal:
 
     def _is_torn_end(self, data: bytes, *, is_first: bool) -> bool:
         """As a kill leaves it, or a power cut with its NULs. An editor may have added newlines."""
-        start = _bare(data if is_first else data.rstrip(b"\0"))[: len(_OPENING)]
-        rest = self._file.read(_FIRST_READ)
-        return _OPENING.startswith(start) and not rest.strip() and len(rest) < _FIRST_READ
+        data, rest = _bare(data if is_first else data.rstrip(b"\0")), self._file.read(_FIRST_READ)
+        is_last = not rest.strip() and len(rest) < _FIRST_READ
+        return is_last and _OPENING.startswith(data[: len(_OPENING)]) and _is_cut_off(data)
 
     def _bad_line(self, number: int, why: object) -> JournalError:
         return JournalError(
@@ -202,6 +201,14 @@ class Journal:
             with suppress(OSError):  # or a shorter line could follow half of this one
                 os.ftruncate(self._file.fileno(), size)
             raise JournalError(f"Cannot write {self._name}: {error}. Make room.") from error
+
+
+def _is_cut_off(data: bytes) -> bool:
+    try:
+        msgspec.json.decode(data.rstrip(b".eE+-"), type=msgspec.Raw)  # half a number is malformed
+    except UNREADABLE as error:
+        return "truncated" in str(error)
+    return False
 
 
 def _writable(text: str) -> str:

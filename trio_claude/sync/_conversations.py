@@ -68,7 +68,7 @@ class Conversations:
         OUTERMOST.call(self._proxy.tag(id, tag), timeout)
 
     def delete(self, id: str, *, timeout: float | None = None) -> None:
-        """Remove the conversation, with its subagents and large outputs."""
+        """Remove the conversation, with its subagents, large outputs and file history."""
         OUTERMOST.call(self._proxy.delete(id), timeout)
 
     def copy_to(

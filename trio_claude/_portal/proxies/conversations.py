@@ -55,7 +55,7 @@ class ConversationsProxy:
         await self._new_face().call(lambda: self._real.tag(id, tag))
 
     async def delete(self, id: str) -> None:
-        """Remove the conversation, with its subagents and large outputs."""
+        """Remove the conversation, with its subagents, large outputs and file history."""
         await self._new_face().call(lambda: self._real.delete(id))
 
     async def copy_to(self, id: str, other: Self | Location) -> None:

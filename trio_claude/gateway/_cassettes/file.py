@@ -44,7 +44,9 @@ def read_cassette(path: str) -> list[Take]:
     try:
         document = json.loads(Path(path).read_text(encoding="utf-8-sig"))
         if (version := document["version"]) != VERSION:
-            raise CassetteError(f"The cassette {path} has version {version}. Upgrade trio-claude.")
+            raise CassetteError(
+                f"The cassette {path} has version {version!r}. Upgrade trio-claude."
+            )
         for each in msgspec.convert(document["replies"], list[_Written]):
             msgspec.convert(each.reply, _Reply)
             before = () if each.after is None else takes[each.after].trail
