@@ -86,6 +86,8 @@ class Transcript:
                     self._compacted.setdefault(
                         entry.uuid, named if named in self.entries else self.leaf
                     )
+                if entry.parent_uuid == self.leaf:
+                    entry.parent_uuid = self.leaf  # one string for both
                 self.entries[entry.uuid] = entry
                 if entry.parent_uuid or entry.message or is_boundary:
                     self.leaf = entry.uuid  # a killed CLI has not named it
