@@ -37,9 +37,8 @@ async def through_a_gateway(rounds: int) -> list[Row]:
         cpu = await interleave(sides, rounds)
     rows = []
     for since, samples in waits.items():
-        extra = [1000 * (a - b) for a, b in zip(samples["gateway"], samples["none"], strict=True)][
-            1:
-        ]
+        extra = [1000 * (a - b) for a, b in zip(samples["gateway"], samples["none"], strict=True)]
+        del extra[0]  # of the round that warmed up
         name = f"A gateway, time added to the first token, from {since}"
         rows.append(Row(name, statistics.median(extra), "ms", middle_half(extra), at_most=5))
     name = "A gateway, CPU of a small task over none"

@@ -43,11 +43,8 @@ async def with_gateway(options: Options) -> tuple[Options, list[Extension]]:
     shelf, placeholder = shelf_of(gateway), f"gateway-placeholder-{os.urandom(16).hex()}"
     replays = bool(shelf and await trio.to_thread.run_sync(shelf.load))
     upstream = upstream_of(options, gateway, needs_key=not replays)
-    options, client, cassette = (
-        without_key(options, upstream, placeholder),
-        Client(upstream.env),
-        None,
-    )
+    options = without_key(options, upstream, placeholder)
+    client, cassette = Client(upstream.env), None
     if not replays:
         await client.prepare(httpx.URL(upstream.url))
     if shelf:

@@ -27,7 +27,7 @@ class Take(NamedTuple):
     unfinished: bool = False
 
 
-class _Written(msgspec.Struct, omit_defaults=True, kw_only=True):
+class _Written(msgspec.Struct, kw_only=True):
     after: int | None = None  # an earlier one's position
     told: list[str]
     details: str = ""

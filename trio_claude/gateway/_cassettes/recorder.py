@@ -81,11 +81,8 @@ class CassetteRecorder(Deck):
 
     async def after_block(self, prompt: Prompt, raised: BaseException | None) -> None:
         is_cut_short = not prompt.result or prompt.result.interrupted
-        if (
-            raised
-            and is_cut_short
-            and not (is_cancellation(raised) or isinstance(raised, ClaudeError))
-        ):
+        is_planned = raised is None or is_cancellation(raised) or isinstance(raised, ClaudeError)
+        if is_cut_short and not is_planned:
             self._left_by = f"its last turn was left by {type(raised).__name__}"
 
     async def _keep(self) -> None:
