@@ -46,7 +46,8 @@ async def test_a_host_that_is_killed_early_leaves_its_id_usable(model, tmp_path,
     async with python("-c", HOST, saved) as host:
         await host.stdin.send_all(pickle.dumps(options))
         pid = int(await host.stdout.receive_some())
-        await until(lambda: len(model.requests) > fork and (saved == "nothing" or store.load(id)))
+        await until(lambda: len(model.requests) > fork)
+        await until(lambda: saved == "nothing" or "kumquat" in str(store.load(id)))
     await until(lambda: not running(pid))
     assert holding(model, b"kumquat")
     with trio.fail_after(30):
