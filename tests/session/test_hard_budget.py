@@ -4,10 +4,11 @@ import math
 import sys
 
 import pytest
+import trio
 
 import trio_claude as tc
 from tests.pool.running import run
-from tests.support import bash
+from tests.support import FOREVER, bash, is_oldest_cli
 from trio_claude import sync
 from trio_claude._protocol.control.requests import MCP_STATUS
 from trio_claude.launchers import Remote
@@ -19,6 +20,8 @@ from trio_claude.testing import (
     ToolCall,
     open_scripted_model,
 )
+
+BARE = {"extra_args": {"bare": None}}  # with which the CLI calls no hooks
 
 
 @pytest.fixture
@@ -43,9 +46,28 @@ async def test_a_running_turn_is_stopped(endless, where):
                 await turn.wait()
         with pytest.raises(tc.BudgetError, match="not started"):
             await session.ask("More.")
-        is_exact = where != "resumed" or session.server_info.version != "2.1.285"
+        is_exact = where != "resumed" or not is_oldest_cli(session)
     assert (len(model.requests) - 1, turn.result.interrupted) == (4, True)
     assert budget.spent_usd == pytest.approx(1 + (4 if is_exact else 5) * reply)
+
+
+async def test_a_hook_stops_it_as_an_interrupt_there_would_crash_the_oldest_cli(endless):
+    model, reply = endless
+    options = model.options(budget=tc.Budget(reply / 2, hard=True))
+    with pytest.raises(tc.BudgetError):
+        async with tc.query("Go.", options) as turn:
+            await turn.wait()
+    assert turn.result.terminal_reason == "hook_stopped"
+
+
+@pytest.mark.parametrize("replies", [1, 3])
+async def test_with_no_hooks_the_next_reply_is_cut_short(endless, replies):
+    model, reply = endless
+    model.add(*[bash("true")] * replies, ["On", bash("sleep 60"), FOREVER])
+    budget = tc.Budget((replies - 0.5) * reply, hard=True)
+    with trio.fail_after(30), pytest.raises(tc.BudgetError):
+        await tc.ask("Go.", model.options(budget=budget, **BARE))
+    assert len(model.requests) - 1 <= replies + 1
 
 
 async def test_a_turn_that_goes_on_with_no_tool_is_stopped(endless):
@@ -109,7 +131,7 @@ async def test_an_answer_that_beats_the_interrupt_is_kept(endless, monkeypatch):
     monkeypatch.setattr("trio_claude._extensions.hard_budget.INTERRUPT", MCP_STATUS)
     model, reply = endless
     model.add(bash("true"), "Done.")
-    result = await tc.ask("Go.", model.options(budget=tc.Budget(reply / 2, hard=True)))
+    result = await tc.ask("Go.", model.options(budget=tc.Budget(reply / 2, hard=True), **BARE))
     assert result.text == "Done."
 
 

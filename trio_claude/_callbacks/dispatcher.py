@@ -45,7 +45,7 @@ class Dispatcher:
         tell: Callable[[Request], object],
         on_error: Callable[[BaseException], None],
         before_call: Callable[[HookInput], Awaitable[Exception | None]],
-        hold_after_tools: Callable[[HookInput], Awaitable[object]] | None,
+        hold_after_tools: Callable[[HookInput], Awaitable[Exception | None]] | None,
     ) -> None:
         self.last_ended_at = -math.inf
         self._guard_times: dict[str, float] = {}

@@ -49,10 +49,10 @@ def for_any_call(refusal_of: Callable[[HookInput], Awaitable[Exception | None]])
     return Registration("PreToolUse", None, _WE_KEEP_TIME, answer)
 
 
-def after_tools(hold: Callable[[HookInput], Awaitable[object]]) -> Registration:
+def after_tools(refusal_of: Callable[[HookInput], Awaitable[Exception | None]]) -> Registration:
     async def answer(given: HookInput) -> Answer:
-        await hold(given)
-        return {}
+        refusal = await refusal_of(given)
+        return {"continue": False, "stopReason": str(refusal)} if refusal else {}
 
     return Registration("PostToolBatch", None, _WE_KEEP_TIME, answer)
 

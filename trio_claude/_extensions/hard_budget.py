@@ -17,13 +17,19 @@ from .metering import MeteredBudgets
 
 
 class HardBudgets(MeteredBudgets):
-    """A reply that gives the answer is paid for already, so nothing is stopped after one."""
+    """A reply that gives the answer is paid for already, so nothing is stopped after one.
+
+    The hook that follows a reply's tools stops the turn. An interrupt serves only where that
+    cannot, as in a subagent, since one that comes during that hook crashes CLI 2.1.285.
+    """
 
     def __init__(self, own: Budget | None, *, is_new: bool) -> None:
         super().__init__(own)
         self._total = 0.0 if is_new else None
         self._is_answered = False
-        self._spent: Budget | None = None  # for which this turn was interrupted
+        self._spent: Budget | None = None  # for which this turn was stopped
+        self._unheld: str | None = None  # the reply whose tools that hook has yet to follow
+        self._has_hooks = True  # until one fails to come, as with --bare
 
     async def before_turn(self, prompt: Prompt) -> BudgetError | None:
         if self._total is None:  # what the conversation has cost before
@@ -33,25 +39,41 @@ class HardBudgets(MeteredBudgets):
     def on_output(self, data: bytes, frames: list[Frame]) -> None:
         for frame in frames:
             if type(frame) is AssistantMessage and frame.parent_tool_use_id is None:
-                calls = [each.name for each in frame.content if type(each) is ToolUseBlock]
-                self._is_answered = "StructuredOutput" in calls
+                self._on_reply(frame)
             elif type(frame) is ResultMessage:
-                self._is_answered = False
+                self._is_answered, self._unheld = False, None
             elif type(frame) is UserMessage and not self._is_answered:
                 self._ask()  # as after the token cap, the model may go on with no hook to hold it
             super().on_output(data, [frame])
 
-    async def after_tools(self, batch: HookInput) -> None:
+    def _on_reply(self, reply: AssistantMessage) -> None:
+        calls = [each.name for each in reply.content if type(each) is ToolUseBlock]
+        self._is_answered = "StructuredOutput" in calls
+        if self._unheld not in (None, reply.message_id):
+            self._has_hooks, self._unheld = False, None
+            self._interrupt_if_spent()
+        if calls and self._has_hooks:
+            self._unheld = reply.message_id
+
+    async def after_tools(self, batch: HookInput) -> BudgetError | None:
         if not self._is_answered:
             self._ask()
             await self._wait_for_replies()
+        if batch.agent_id is None:
+            self._has_hooks, self._unheld = True, None
+        return overspent((self._spent,)) if self._spent else None
 
     def _on_usage(self, reply: Reply) -> None:
         super()._on_usage(reply)
         spent = [each for each in self._charged if each.hard and overspent((each,))]
-        if spent and not (self._is_answered or self.session.stopping.is_set()):
+        if spent and not self._is_answered:
             self._spent = spent[0]
-            self.session.tell(INTERRUPT)  # before the hook's answer, so no request comes between
+            if self._agents or not self._unheld:
+                self._interrupt_if_spent()  # before a hook's answer, so no request comes between
+
+    def _interrupt_if_spent(self) -> None:
+        if self._spent and not (self._is_answered or self.session.stopping.is_set()):
+            self.session.tell(INTERRUPT)
 
     async def before_result(self, result: ResultMessage) -> BudgetError | None:
         budget, self._spent = self._spent, None

@@ -87,8 +87,9 @@ class Extension:
         """Awaited beside the hooks, once the CLI has resumed. A refusal is the model's to read."""
         return None
 
-    async def after_tools(self, batch: HookInput) -> None:
-        """Awaited once a reply's tools have run, before the model is asked again."""
+    async def after_tools(self, batch: HookInput) -> ClaudeError | None:
+        """Awaited between a reply's tools and the next request. A refusal stops that agent."""
+        return None
 
     async def before_result(self, result: ResultMessage) -> ClaudeError | None:
         """Awaited for each result, read or not. The program gets it only afterwards."""

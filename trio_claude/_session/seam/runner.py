@@ -158,7 +158,7 @@ class ExtensionRunner:
         return await self._hold("before_call", call) if isinstance(call, ToolHookInput) else None
 
     @property
-    def after_tools(self) -> Callable[[HookInput], Awaitable[object]] | None:
+    def after_tools(self) -> Callable[[HookInput], Awaitable[ClaudeError | None]] | None:
         """`None` if no extension holds it, since that costs the CLI a hook."""
         return partial(self._hold, "after_tools") if self._methods["after_tools"] else None
 
