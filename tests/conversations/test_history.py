@@ -9,7 +9,17 @@ import pytest
 
 import trio_claude as tc
 from tests.conversations.test_reading import CLEAN, entry, own, saved
-from tests.support import FOREVER, bash, decode, first_delta, line, needs, next_result, write
+from tests.support import (
+    FOREVER,
+    bash,
+    decode,
+    first_delta,
+    is_oldest_cli,
+    line,
+    needs,
+    next_result,
+    write,
+)
 from trio_claude.conversations import Conversations, SQLiteStore
 from trio_claude.launchers import Bubblewrap
 from trio_claude.testing import StructuredOutput, TokenCap
@@ -81,6 +91,8 @@ async def test_no_reply_is_made_up_after_typed_output(model, tmp_path, caplog, h
     async with tc.open_session(model.options(output_type=list[int], store=store)) as session:
         for prompt in ("one", "two", "three"):
             id = (await session.ask(prompt)).session_id
+    if is_oldest_cli(session):
+        pytest.skip("This CLI makes one up whatever the transcript ends with.")
     before = await conversations.read(id)
     if not store:
         id = await conversations.fork(

@@ -232,7 +232,7 @@ async def test_another_model_or_tool_output_is_recorded_apart(options, playing, 
 
     def then(request):
         told = request.tool_results
-        return f"{request.model.split('-')[1]} {told[0].text}" if told else bash("cat f")
+        return f"{request.model.split('-')[1]} {told[0].text.split()[0]}" if told else bash("cat f")
 
     async with open_scripted_model(then=then) as live:
         recorded = await answers(options(Gateway(base_url=live.url, cassette=path)))

@@ -100,7 +100,7 @@ async def test_no_proxy_is_honoured_and_a_strange_certificate_refused(model, opt
     authority, proxy = Authority(tmp_path, "127.0.0.1"), Site()
     async with serving(authority.secured(to_port(port_of(model)))) as port, serving(proxy) as other:
         gateway = Gateway(base_url=f"https://127.0.0.1:{port}/")
-        env = {"https_proxy": f"127.0.0.1:{other}", "NO_PROXY": "example.com, 127.0.0.1"}
+        env = {"https_proxy": f"http://127.0.0.1:{other}", "NO_PROXY": "example.com, 127.0.0.1"}
         async with tc.query("Go.", options(gateway, env, max_retries=1)) as turn:
             assert not [each async for each in turn if isinstance(each, tc.ApiRetryMessage)]
         assert "CERTIFICATE_VERIFY_FAILED" in turn.result.text

@@ -37,6 +37,7 @@ def agent(**more):
 
 def without_ids(request):
     text = json.dumps(sent(request))
+    text = re.sub(r"\d+ tokens left", "", text)  # which CLI 2.1.285 counts across /clear
     return re.sub(r"toolu_\w+|\ba[0-9a-f]{16}\b|duration_ms: \d+|\b\w+\.output", "ID", text)
 
 
