@@ -51,6 +51,17 @@ async def test_a_running_turn_is_stopped(endless, where):
     assert budget.spent_usd == pytest.approx(1 + (4 if is_exact else 5) * reply)
 
 
+@pytest.mark.parametrize("background", [False, True])
+async def test_each_subagent_overshoots_by_one_reply_at_most(endless, background):
+    model, reply = endless
+    job = {"description": "job", "prompt": "Inner.", "run_in_background": background}
+    model.add([ToolCall("Agent", job)] * 3)
+    options = model.options(budget=tc.Budget(7.5 * reply, hard=True), background_tasks=background)
+    with pytest.raises(tc.BudgetError):
+        await tc.ask("Go.", options)
+    assert 8 <= len(model.requests) - 1 <= 7 + 3 + background
+
+
 async def test_a_hook_stops_it_as_an_interrupt_there_would_crash_the_oldest_cli(endless):
     model, reply = endless
     options = model.options(budget=tc.Budget(reply / 2, hard=True))

@@ -19,8 +19,8 @@ from .metering import MeteredBudgets
 class HardBudgets(MeteredBudgets):
     """A reply that gives the answer is paid for already, so nothing is stopped after one.
 
-    The hook that follows a reply's tools stops the turn. An interrupt serves only where that
-    cannot, as in a subagent, since one that comes during that hook crashes CLI 2.1.285.
+    The hook that follows a reply's tools stops the turn. An interrupt serves only where no such
+    hook is due, since one that comes during it crashes CLI 2.1.285.
     """
 
     def __init__(self, own: Budget | None, *, is_new: bool) -> None:
@@ -61,15 +61,18 @@ class HardBudgets(MeteredBudgets):
             await self._wait_for_replies()
         if batch.agent_id is None:
             self._has_hooks, self._unheld = True, None
-        return overspent((self._spent,)) if self._spent else None
+        return None if self._is_answered else overspent(self._hard())
+
+    def _hard(self) -> tuple[Budget, ...]:
+        return tuple(each for each in self._charged if each.hard)
 
     def _on_usage(self, reply: Reply) -> None:
         super()._on_usage(reply)
-        spent = [each for each in self._charged if each.hard and overspent((each,))]
+        spent = [each for each in self._hard() if overspent((each,))]
         if spent and not self._is_answered:
             self._spent = spent[0]
-            if self._agents or not self._unheld:
-                self._interrupt_if_spent()  # before a hook's answer, so no request comes between
+            if not self._unheld:
+                self._interrupt_if_spent()
 
     def _interrupt_if_spent(self) -> None:
         if self._spent and not (self._is_answered or self.session.stopping.is_set()):
