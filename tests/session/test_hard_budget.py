@@ -10,6 +10,8 @@ import trio_claude as tc
 from tests.pool.running import run
 from tests.support import FOREVER, bash, is_oldest_cli
 from trio_claude import sync
+from trio_claude._extensions.hard_budget import HardBudgets
+from trio_claude._options.budget import charge
 from trio_claude._protocol.control.requests import MCP_STATUS
 from trio_claude.launchers import Remote
 from trio_claude.testing import (
@@ -108,6 +110,18 @@ async def test_each_job_of_a_batch_overshoots_by_one_reply_at_most(endless):
     assert [type(each.error) for each in outcomes] == [tc.BudgetError] * 4
     assert sum(each.cost_usd for each in outcomes) == pytest.approx(budget.spent_usd)
     assert (len(model.requests) - 1 <= 7, budget.spent_usd < 7.5 * reply) == (True, True)
+
+
+async def test_another_session_may_spend_it_at_the_last_moment(endless, monkeypatch):
+    async def wait_and_spend(self):
+        await wait(self)
+        charge(budget, len(model.requests) - 1)
+
+    model, budget, wait = endless[0], tc.Budget(1, hard=True), HardBudgets._wait_for_replies
+    monkeypatch.setattr(HardBudgets, "_wait_for_replies", wait_and_spend)
+    with pytest.raises(tc.BudgetError, match="turn was stopped"):
+        await tc.ask("Go.", model.options(budget=budget))
+    assert len(model.requests) - 1 == 1
 
 
 async def test_an_agent_that_a_tool_starts_is_stopped_too(endless):

@@ -27,7 +27,7 @@ class HardBudgets(MeteredBudgets):
         super().__init__(own)
         self._total = 0.0 if is_new else None
         self._is_answered = False
-        self._spent: Budget | None = None  # for which this turn was stopped
+        self._stopped_by: BudgetError | None = None
         self._unheld: str | None = None  # the reply whose tools that hook has yet to follow
         self._has_hooks = True  # until one fails to come, as with --bare
 
@@ -61,28 +61,28 @@ class HardBudgets(MeteredBudgets):
             await self._wait_for_replies()
         if batch.agent_id is None:
             self._has_hooks, self._unheld = True, None
-        return None if self._is_answered else overspent(self._hard())
-
-    def _hard(self) -> tuple[Budget, ...]:
-        return tuple(each for each in self._charged if each.hard)
+        return self._reason_to_stop()
 
     def _on_usage(self, reply: Reply) -> None:
         super()._on_usage(reply)
-        spent = [each for each in self._hard() if overspent((each,))]
-        if spent and not self._is_answered:
-            self._spent = spent[0]
-            if not self._unheld:
-                self._interrupt_if_spent()
+        if not self._unheld:
+            self._interrupt_if_spent()
 
     def _interrupt_if_spent(self) -> None:
-        if self._spent and not (self._is_answered or self.session.stopping.is_set()):
+        if self._reason_to_stop() and not self.session.stopping.is_set():
             self.session.tell(INTERRUPT)
 
+    def _reason_to_stop(self) -> BudgetError | None:
+        """It is kept for the turn's result."""
+        for budget in () if self._is_answered else self._charged:
+            if budget.hard and overspent((budget,)):
+                self._stopped_by = BudgetError(
+                    f"The budget of ${budget.usd:g} is spent (${budget.spent_usd:.4f} so far), so "
+                    "the turn was stopped. Go on with a larger one."
+                )
+                return self._stopped_by
+        return None
+
     async def before_result(self, result: ResultMessage) -> BudgetError | None:
-        budget, self._spent = self._spent, None
-        if budget is None or not result.interrupted:
-            return None
-        return BudgetError(
-            f"The budget of ${budget.usd:g} is spent (${budget.spent_usd:.4f} so far), so the turn "
-            "was stopped. Go on with a larger one."
-        )
+        error, self._stopped_by = self._stopped_by, None
+        return error if result.interrupted else None
