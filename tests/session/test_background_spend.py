@@ -20,7 +20,8 @@ async def busy_model(may_spend, last=FOREVER):
 
     async def then(request):
         if request.prompt != "Inner.":
-            return SUBAGENT if request.prompt == "Go." and not request.tool_results else "Done."
+            is_first = not (request.tool_results or inner)  # a notice's turn has that prompt too
+            return SUBAGENT if request.prompt == "Go." and is_first else "Done."
         await may_spend.wait()
         inner.append(request)
         return bash("true") if len(inner) <= 2 else last
