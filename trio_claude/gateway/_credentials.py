@@ -72,12 +72,16 @@ def _trusted_settings(options: Options) -> Iterator[Mapping[str, Any]]:
     """Not a project's. Whoever wrote the checkout could have the key sent to any address."""
     has_users = options.setting_sources is None or "user" in options.setting_sources
     paths = [f"{config_dir(variables_of(options))}/settings.json"] if has_users else []
-    paths += [absolute(options.settings)] if isinstance(options.settings, str) else []
+    paths += _given_file(options)
     for path in () if is_far(options.launcher) else paths:
         with suppress(OSError, ValueError):  # which the handshake reports
             yield read_settings(path)
     if isinstance(options.settings, Mapping):
         yield options.settings
+
+
+def _given_file(options: Options) -> list[str]:
+    return [absolute(options.settings)] if isinstance(options.settings, str) else []
 
 
 def without_key(options: Options, upstream: Upstream, placeholder: str) -> Options:
@@ -99,8 +103,12 @@ def without_key(options: Options, upstream: Upstream, placeholder: str) -> Optio
             settings["env"] = {name: value for name, value in theirs.items() if name not in ours}
     options = options.replace(env={**options.env, **ours}, settings=settings)
     for place in _places_with_the_key(options, upstream):
-        raise OptionsError(f"The API key is also in {place}, for the agent to read. Take it out.")
+        raise exposed_in(place)
     return options
+
+
+def exposed_in(place: str) -> OptionsError:
+    return OptionsError(f"The API key is also in {place}, for the agent to read. Take it out.")
 
 
 def _places_with_the_key(options: Options, upstream: Upstream) -> Iterator[str]:
@@ -109,13 +117,11 @@ def _places_with_the_key(options: Options, upstream: Upstream) -> Iterator[str]:
     )
     if options.launcher is None or is_far(options.launcher):  # all is readable, or out of sight
         return
-    files = files_of_the_cli(options, variables_of(options), options.cwd)
+    env = variables_of(options)
+    files = files_of_the_cli(options, env, options.cwd)
     if options.setting_sources is None:  # so the user's own stays outside
-        files = [path for path in files if not path.startswith(config_dir(variables_of(options)))]
-    for path in (
-        *files,
-        *([absolute(options.settings)] if isinstance(options.settings, str) else ()),
-    ):
+        files = [path for path in files if not path.startswith(config_dir(env))]
+    for path in (*files, *_given_file(options)):
         with suppress(OSError, ValueError):
             if upstream.is_in(str(read_settings(path))):
                 yield path

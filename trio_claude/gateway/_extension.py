@@ -10,7 +10,6 @@ from functools import partial
 
 import trio
 
-from .._errors import OptionsError
 from .._options.launching import hosts_of
 from .._options.options import Options
 from .._process.launch import Launch, Listeners
@@ -25,7 +24,7 @@ try:
     from ._cassettes.player import Player
     from ._cassettes.recorder import CassetteRecorder
     from ._client import Client
-    from ._credentials import Upstream, upstream_of, without_key
+    from ._credentials import Upstream, exposed_in, upstream_of, without_key
     from ._http import Exchange, serve
     from ._proxy import PORT, Proxy, proxy_variables
 except ModuleNotFoundError as error:
@@ -90,12 +89,9 @@ class Serving(Extension):
             self._api.requests = 0
 
     def _served(self, launch: Launch) -> Launch:
-        for name in ("settings.json", "mcp-config.json"):
+        for name, option in (("settings.json", "settings"), ("mcp-config.json", "mcp_servers")):
             if self._upstream.is_in(launch.files.get(name, b"").decode()):
-                option = "mcp_servers" if "mcp" in name else "settings"
-                raise OptionsError(
-                    f"The API key is also in {option}, for the agent to read. Take it out."
-                )
+                raise exposed_in(option)
         path = f"{launch.private_dir}/gateway.sock"
         listeners: Listeners = {path: partial(self._take, self._api.answer)}
         if self._proxy:
