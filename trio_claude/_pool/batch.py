@@ -189,10 +189,11 @@ class _Attempts:
 
 def _has_own_key(job: Job, pools: Options) -> bool:
     def keys(env: Mapping[str, str | None]) -> dict[str, str | None]:
-        ours = {
-            name: value for name, value in env.items() if name.startswith(("ANTHROPIC", "CLAUDE"))
+        return {
+            name: value
+            for name, value in env.items()
+            if name.startswith(("ANTHROPIC", "CLAUDE")) and name.endswith(_KEY_VARIABLES)
         }
-        return {name: value for name, value in ours.items() if name.endswith(_KEY_VARIABLES)}
 
     differs = any(
         job.changes[name] != getattr(pools, name) for name in _MAY_HOLD_A_KEY & {*job.changes}
