@@ -168,6 +168,10 @@ trio.run(tc.ask, "Cut short.", pickle.load(sys.stdin.buffer))
 
 
 async def test_a_killed_host_leaves_its_conversation_and_nothing_else(model, project):
+    def is_written():  # the CLI makes the file before it flushes the prompt into it
+        files = project.glob("*/projects/*/*.jsonl")
+        return any(b'"type":"user"' in path.read_bytes() for path in files)
+
     model.add(
         bash("touch HEAD; mkdir -p ~/.claude/projects/a/b; chmod 0 ~/.claude/projects/a"), FOREVER
     )
@@ -176,7 +180,7 @@ async def test_a_killed_host_leaves_its_conversation_and_nothing_else(model, pro
     )
     async with python("-c", HOST) as host:
         await host.stdin.send_all(pickle.dumps(options))
-        await until(lambda: len(model.requests) == 2 and list(project.glob("*/projects/*/*.jsonl")))
+        await until(lambda: len(model.requests) == 2 and is_written())
     await until(lambda: not list(project.glob("trio-claude-*")))
     assert [name.rpartition("-")[0] for name in os.listdir(model.cwd)] == ["HEAD.from-sandbox"]
     await tc.ask("Back.", options.replace(continue_conversation=True))
