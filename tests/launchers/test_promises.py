@@ -124,7 +124,7 @@ async def test_text_stays_text_and_callbacks_run_here(model, launcher, monkeypat
         can_use_tool=lambda request: tc.Allow(),
     )
     await tc.ask(odd + "x" * 600_000, options)
-    printed, pid = sorted((told.text for told in model.requests[1].tool_results), key=len)[::-1]
+    printed, pid = (told.text for told in model.requests[1].tool_results)
     assert (printed.startswith(f"{cwd}\n{odd}\n"), pid) == (True, str(os.getpid()))
     assert ("hunter2" in printed, "crossed" in printed) == (False, True)
     assert model.requests[0].prompt == odd + "x" * 600_000

@@ -1,10 +1,11 @@
 import sys
 
 import pytest
+import trio
 
 import trio_claude as tc
 from tests.support import RECORDINGS, bash, decode
-from trio_claude.testing import Crash, FakeCLI, open_scripted_model
+from trio_claude.testing import Crash, FakeCLI, ToolCall, open_scripted_model
 
 
 async def everything(session, prompt):
@@ -61,6 +62,24 @@ async def test_the_model_is_isolated_and_cleans_up(monkeypatch):
         with pytest.raises(tc.TurnFailedError, match="run out of replies"):
             await tc.ask("More.", model.options())
     assert not model.cwd.parent.exists()
+
+
+async def test_tool_results_are_in_the_order_of_the_calls(model):
+    fast_is_over = trio.Event()
+
+    @tc.tool(read_only=True)
+    async def run(pace: str) -> str:
+        """Run at a pace."""
+        if pace == "slow":
+            await fast_is_over.wait()
+        return pace
+
+    model.add([ToolCall("mcp__python__run", {"pace": pace}) for pace in ("slow", "fast")])
+    async with tc.query("Go.", model.options(python_tools=[run])) as turn:
+        async for message in turn:
+            if isinstance(message, tc.UserMessage):
+                fast_is_over.set()
+    assert [told.text for told in model.requests[1].tool_results] == ["slow", "fast"]
 
 
 @pytest.mark.parametrize(

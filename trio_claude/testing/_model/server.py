@@ -63,14 +63,23 @@ class ModelRequest:
 
     @property
     def tool_results(self) -> list[ToolResultBlock]:
-        """The tool results in the latest user message."""
+        """The tool results in the latest user message, in the order of their calls.
+
+        `body` has them as the CLI sent them, which for calls that run together is as they finish.
+        """
         frame = decode_tolerant(to_json({"type": "user", "message": self._from_user()[-1]}))
         assert isinstance(frame, UserFrame)
-        return [block for block in frame.flatten().content if isinstance(block, ToolResultBlock)]
+        results = (block for block in frame.flatten().content if isinstance(block, ToolResultBlock))
+        places = {call: place for place, call in enumerate(self._called_tools())}
+        return sorted(results, key=lambda told: places.get(told.tool_use_id, -1))
+
+    def _called_tools(self) -> dict[str, str]:
+        """The names of the tools that the latest reply called, by the call's id."""
+        replies = [m["content"] for m in self.body["messages"] if m["role"] == "assistant"]
+        return {b["id"]: b["name"] for reply in replies[-1:] for b in reply if "id" in b}
 
     def _tool_problems(self) -> Iterator[str]:
-        replies = [m["content"] for m in self.body["messages"] if m["role"] == "assistant"]
-        names = {b["id"]: b["name"] for reply in replies[-1:] for b in reply if "id" in b}
+        names = self._called_tools()
         for told in self.tool_results:
             name = names.get(told.tool_use_id, "")
             if told.is_error and (problem := call_problem(name, told.text, self.tools)):
