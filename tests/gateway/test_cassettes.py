@@ -17,7 +17,7 @@ from trio_claude._options.budget import charge
 from trio_claude.conversations import SQLiteStore
 from trio_claude.gateway import Gateway
 from trio_claude.gateway._cassettes.replies import assembled
-from trio_claude.gateway._cassettes.trail import trail_of
+from trio_claude.gateway._cassettes.trail import details_of, trail_of
 from trio_claude.testing import (
     Delay,
     Disconnect,
@@ -138,6 +138,17 @@ def test_two_subagents_with_one_prompt_are_told_apart_by_their_calls():
         return trail_of({"messages": [call, result]}, str)
 
     assert trail("one") != trail("other")
+
+
+@pytest.mark.parametrize("known_by", [trail_of, details_of])
+def test_calls_that_run_together_finish_in_any_order(known_by):
+    def request(finished):
+        calls = [{"id": id, "name": "Read", "input": {}} for id in "ab"]
+        results = [{"tool_use_id": id, "content": f"file {id}"} for id in finished]
+        said = [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+        return known_by({"messages": said}, str)
+
+    assert request("ba") == request("ab") != request("a")
 
 
 def deny(call):
