@@ -94,7 +94,7 @@ async def test_calls_overlap(model):
         return name
 
     results = await results_of(model, [call("meet", name=n) for n in "ab"], python_tools=[meet])
-    assert sorted(result.text for result in results) == ["a", "b"]
+    assert [result.text for result in results] == ["a", "b"]
 
 
 @pytest.mark.parametrize("kind", ["function", "mounted", "hook", "gate"])
