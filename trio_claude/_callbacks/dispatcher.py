@@ -45,7 +45,7 @@ class Dispatcher:
         tell: Callable[[Request], object],
         on_error: Callable[[BaseException], None],
         before_call: Callable[[HookInput], Awaitable[Exception | None]],
-        hold_after_tools: Callable[[HookInput], Awaitable[Exception | None]] | None,
+        before_request: Callable[[HookInput], Awaitable[Exception | None]] | None,
     ) -> None:
         self.last_ended_at = -math.inf
         self._guard_times: dict[str, float] = {}
@@ -53,7 +53,7 @@ class Dispatcher:
         self._nursery = nursery
         self._guards = Guards(callbacks, state)
         self._any_call = for_any_call(before_call)
-        self._after_tools = [after_tools(hold_after_tools)] if hold_after_tools else []
+        self._holds = [after_tools(before_request)] if before_request else []
         self._send = answer
         self._on_error = on_error
         registrations = self.registrations(resuming=True)
@@ -79,7 +79,7 @@ class Dispatcher:
     def registrations(self, *, resuming: bool) -> list[Registration]:
         """A CLI that resumes gets one more, which gives the session a say in a deferred call."""
         any_call = [self._any_call] if resuming else []
-        return [*self._guards.registrations, *self._after_tools, *any_call]
+        return [*self._guards.registrations, *self._holds, *any_call]
 
     def time_guards(self) -> Mapping[str, float]:
         """From now on, gather in this how long the guards keep each call waiting, by its id."""

@@ -55,11 +55,11 @@ class HardBudgets(MeteredBudgets):
         if calls and self._has_hooks:
             self._unheld = reply.message_id
 
-    async def after_tools(self, batch: HookInput) -> BudgetError | None:
+    async def before_request(self, given: HookInput) -> BudgetError | None:
         if not self._is_answered:
             self._ask()
             await self._wait_for_replies()
-        if batch.agent_id is None:
+        if given.agent_id is None:
             self._has_hooks, self._unheld = True, None
         return self._reason_to_stop()
 

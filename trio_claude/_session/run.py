@@ -69,7 +69,7 @@ async def _run(
         requests.tell,
         ending.fail,
         runner.before_call,
-        runner.after_tools,
+        runner.before_request,
     )
     idle = IdleTimer(options.idle_timeout, nursery, state, dispatcher)
     check, limit = TurnCheck(options).check, options.max_buffered_bytes

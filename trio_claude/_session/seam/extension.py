@@ -87,7 +87,7 @@ class Extension:
         """Awaited beside the hooks, once the CLI has resumed. A refusal is the model's to read."""
         return None
 
-    async def after_tools(self, batch: HookInput) -> ClaudeError | None:
+    async def before_request(self, given: HookInput) -> ClaudeError | None:
         """Awaited between a reply's tools and the next request. A refusal stops that agent."""
         return None
 

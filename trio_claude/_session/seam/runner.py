@@ -158,9 +158,9 @@ class ExtensionRunner:
         return await self._hold("before_call", call) if isinstance(call, ToolHookInput) else None
 
     @property
-    def after_tools(self) -> Callable[[HookInput], Awaitable[ClaudeError | None]] | None:
+    def before_request(self) -> Callable[[HookInput], Awaitable[ClaudeError | None]] | None:
         """`None` if no extension holds it, since that costs the CLI a hook."""
-        return partial(self._hold, "after_tools") if self._methods["after_tools"] else None
+        return partial(self._hold, "before_request") if self._methods["before_request"] else None
 
     def hold_result(self, result: ResultMessage) -> None:
         if self._holds_results:
