@@ -1,6 +1,8 @@
 """A hard budget stops a running turn within one reply of its limit."""
 
+import json
 import math
+import shlex
 import sys
 
 import pytest
@@ -16,6 +18,7 @@ from trio_claude._protocol.control.requests import MCP_STATUS
 from trio_claude.launchers import Remote
 from trio_claude.testing import (
     Delay,
+    Disconnect,
     FakeCLI,
     StructuredOutput,
     TokenCap,
@@ -24,6 +27,7 @@ from trio_claude.testing import (
 )
 
 BARE = {"extra_args": {"bare": None}}  # with which the CLI calls no hooks
+SUBAGENT = ToolCall("Agent", {"description": "job", "prompt": "Inner."})
 
 
 @pytest.fixture
@@ -38,7 +42,7 @@ async def test_a_running_turn_is_stopped(endless, where):
     model, reply = endless
     fields = {"launcher": Remote(["env", "-i"], sys.executable)} if where == "link" else {}
     if where == "subagent":
-        model.add(ToolCall("Agent", {"description": "job", "prompt": "Inner."}))
+        model.add(SUBAGENT)
     if where == "resumed":
         fields["resume"] = model.requests[0].headers["x-claude-code-session-id"]
     budget = tc.Budget(1 + 3.5 * reply, spent_usd=1, hard=True)
@@ -91,6 +95,73 @@ async def test_a_turn_that_goes_on_with_no_tool_is_stopped(endless):
     assert len(model.requests) <= 3
 
 
+async def test_typed_output_that_is_rejected_is_no_answer(endless):
+    model, reply = endless
+    model.add(*[StructuredOutput(["one"])] * 3, StructuredOutput([1]))
+    options = model.options(budget=tc.Budget(reply / 2, hard=True), output_type=list[int])
+    with pytest.raises(tc.BudgetError):
+        await tc.ask("Go.", options)
+    assert len(model.requests) - 1 == 1
+
+
+@pytest.mark.parametrize("event", ["Stop", "SubagentStop"])
+@pytest.mark.parametrize(
+    "says", [tc.Deny("Again."), tc.HookReply(context="Again.")], ids=["no", "more"]
+)
+@pytest.mark.parametrize("tries", [1, 2])
+async def test_a_turn_that_a_hook_sends_back_is_stopped(endless, event, says, tries):
+    async def hook(given):
+        return says
+
+    model, reply = endless
+    calls = [SUBAGENT] * (event == "SubagentStop")
+    model.add(*calls, *["Done?"] * 10)
+    budget = tc.Budget((len(calls) + tries - 0.5) * reply, hard=True)
+    with pytest.raises(tc.BudgetError):
+        await tc.ask("Go.", model.options(budget=budget, hooks=[tc.Hook(event, hook)]))
+    assert len(model.requests) - 1 == len(calls) + tries
+
+
+@pytest.mark.parametrize("event", ["Stop", "SubagentStop"])
+async def test_a_hook_in_the_settings_gets_one_reply_more(endless, event):
+    model, reply = endless
+    calls = [SUBAGENT] * (event == "SubagentStop")
+    model.add(*calls, *["Done?"] * 10)
+    says = {"hookSpecificOutput": {"hookEventName": event, "additionalContext": "Again."}}
+    hook = {"type": "command", "command": shlex.join(["echo", json.dumps(says)])}
+    budget = tc.Budget((len(calls) + 0.5) * reply, hard=True)
+    options = model.options(budget=budget, settings={"hooks": {event: [{"hooks": [hook]}]}})
+    with pytest.raises(tc.BudgetError):
+        await tc.ask("Go.", options)
+    assert len(model.requests) - 1 == len(calls) + 2
+
+
+async def test_a_stop_hook_works_as_ever_within_the_budget(endless):
+    model, reply = endless
+    model.add("Done?", "Done.")
+    hook = tc.Hook("Stop", lambda given: None if given.stop_hook_active else tc.Deny("Again."))
+    options = model.options(budget=tc.Budget(2.5 * reply, hard=True), hooks=[hook])
+    assert (await tc.ask("Go.", options)).text == "Done."
+
+
+async def test_a_stream_that_keeps_breaking_is_not_tried_on(endless):
+    model, reply = endless
+    model.add(*[["On and", Delay(0.3), Disconnect()]] * 4, "Done.")  # or it may cost nothing
+    with pytest.raises(tc.BudgetError):
+        await tc.ask("Go.", model.options(budget=tc.Budget(reply / 10, hard=True)))
+    assert len(model.requests) - 1 <= 2
+
+
+async def test_the_model_is_not_told_of_a_budget_that_is_past(endless):
+    model, reply = endless
+    with pytest.raises(tc.BudgetError):
+        await tc.ask("Go.", model.options(budget=tc.Budget(reply / 2, hard=True)))
+    model.add("Done.")
+    await tc.ask("Go on.", model.options(continue_conversation=True))
+    told = json.dumps(model.requests[-1].body["messages"])
+    assert ("tool_result" in told, "is spent" in told) == (True, False)
+
+
 @pytest.mark.parametrize("answer", ["Done.", StructuredOutput([1])], ids=["text", "typed"])
 async def test_an_answer_that_crosses_the_limit_is_kept(endless, answer):
     model, reply = endless
@@ -99,7 +170,8 @@ async def test_an_answer_that_crosses_the_limit_is_kept(endless, answer):
         tc.Budget(1.5 * reply, hard=True),
         {} if answer == "Done." else {"output_type": list[int]},
     )
-    result = await tc.ask("Go.", model.options(budget=budget, **typed))
+    hooks = [tc.Hook("Stop", lambda given: None)]
+    result = await tc.ask("Go.", model.options(budget=budget, hooks=hooks, **typed))
     assert (result.interrupted, budget.spent_usd) == (False, pytest.approx(2 * reply))
 
 

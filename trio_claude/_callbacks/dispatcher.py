@@ -27,7 +27,8 @@ from .._protocol.state import State
 from .._protocol.values.base import present
 from .._protocol.values.salvage import salvage
 from .calling import acts_for, call
-from .guards import Guards, Registration, after_tools, for_any_call
+from .guards import Guards, Registration, for_any_call
+from .holds import Hold, with_holds
 from .mounted import MountedServer, is_server_object
 from .options import CallbackOptions
 from .tools import ToolServer
@@ -45,7 +46,7 @@ class Dispatcher:
         tell: Callable[[Request], object],
         on_error: Callable[[BaseException], None],
         before_call: Callable[[HookInput], Awaitable[Exception | None]],
-        before_request: Callable[[HookInput], Awaitable[Exception | None]] | None,
+        before_request: Hold | None,
     ) -> None:
         self.last_ended_at = -math.inf
         self._guard_times: dict[str, float] = {}
@@ -53,7 +54,7 @@ class Dispatcher:
         self._nursery = nursery
         self._guards = Guards(callbacks, state)
         self._any_call = for_any_call(before_call)
-        self._holds = [after_tools(before_request)] if before_request else []
+        self._before_request = before_request
         self._send = answer
         self._on_error = on_error
         registrations = self.registrations(resuming=True)
@@ -79,7 +80,8 @@ class Dispatcher:
     def registrations(self, *, resuming: bool) -> list[Registration]:
         """A CLI that resumes gets one more, which gives the session a say in a deferred call."""
         any_call = [self._any_call] if resuming else []
-        return [*self._guards.registrations, *self._holds, *any_call]
+        hooks, hold = self._guards.registrations, self._before_request
+        return [*(with_holds(hooks, hold) if hold else hooks), *any_call]
 
     def time_guards(self) -> Mapping[str, float]:
         """From now on, gather in this how long the guards keep each call waiting, by its id."""

@@ -28,7 +28,7 @@ from .people import put_plan, put_questions
 Answer: TypeAlias = Mapping[str, Any]
 
 _HOOK_TIMEOUT = 600.0  # as the CLI's own
-_WE_KEEP_TIME = 2_000_000  # seconds: about the most that the CLI's timers take
+WE_KEEP_TIME = 2_000_000  # seconds: about the most that the CLI's timers take
 _HOOK_INPUT_LAG = 1.0
 
 
@@ -46,15 +46,7 @@ def for_any_call(refusal_of: Callable[[HookInput], Awaitable[Exception | None]])
         refusal = await refusal_of(given)
         return hook_answer(given, Deny(str(refusal))) if refusal else {}
 
-    return Registration("PreToolUse", None, _WE_KEEP_TIME, answer)
-
-
-def after_tools(refusal_of: Callable[[HookInput], Awaitable[Exception | None]]) -> Registration:
-    async def answer(given: HookInput) -> Answer:
-        refusal = await refusal_of(given)
-        return {"continue": False, "stopReason": str(refusal)} if refusal else {}
-
-    return Registration("PostToolBatch", None, _WE_KEEP_TIME, answer)
+    return Registration("PreToolUse", None, WE_KEEP_TIME, answer)
 
 
 class Guards:
@@ -67,7 +59,7 @@ class Guards:
         self._contexts: dict[str | None, list[str]] = defaultdict(list)  # by agent
         self._replaced: deque[tuple[object, object]] = deque(maxlen=20)
         self.registrations = [
-            Registration(hook.event, hook.matcher, _WE_KEEP_TIME, partial(self._after_tool, hook))
+            Registration(hook.event, hook.matcher, WE_KEEP_TIME, partial(self._after_tool, hook))
             if hook.event == "PostToolUse"
             else Registration(hook.event, hook.matcher, hook.timeout, partial(self._alone, hook))
             for hook in options.hooks
@@ -80,7 +72,7 @@ class Guards:
             self._register("PreSkillShellCommand", self._skill_shell)
 
     def _register(self, event: str, answer: Callable[[HookInput], Awaitable[Answer]]) -> None:
-        self.registrations.append(Registration(event, None, _WE_KEEP_TIME, answer))
+        self.registrations.append(Registration(event, None, WE_KEEP_TIME, answer))
 
     def _hooks(self, event: str, tool: object = None) -> list[Hook]:
         return [

@@ -88,7 +88,7 @@ class Extension:
         return None
 
     async def before_request(self, given: HookInput) -> ClaudeError | None:
-        """Awaited between a reply's tools and the next request. A refusal stops that agent."""
+        """Awaited before a request that tools or a Stop hook led to. A refusal stops that agent."""
         return None
 
     async def before_result(self, result: ResultMessage) -> ClaudeError | None:

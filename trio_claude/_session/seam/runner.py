@@ -159,7 +159,7 @@ class ExtensionRunner:
 
     @property
     def before_request(self) -> Callable[[HookInput], Awaitable[ClaudeError | None]] | None:
-        """`None` if no extension holds it, since that costs the CLI a hook."""
+        """`None` if no extension holds it, since that costs the CLI hooks."""
         return partial(self._hold, "before_request") if self._methods["before_request"] else None
 
     def hold_result(self, result: ResultMessage) -> None:
