@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 import trio_claude as tc
 from tests.pool.test_spares import sent
-from tests.support import asks, bash, needs, question, skill, write
+from tests.support import asks, bash, is_oldest_cli, needs, question, skill, write
 from trio_claude._session.turns.prompter import Prompter
 from trio_claude.conversations import Conversations, SQLiteStore
 from trio_claude.testing import (
@@ -37,7 +37,6 @@ def agent(**more):
 
 def without_ids(request):
     text = json.dumps(sent(request))
-    text = re.sub(r"\d+ tokens left", "", text)  # which CLI 2.1.285 counts across /clear
     return re.sub(r"toolu_\w+|\ba[0-9a-f]{16}\b|duration_ms: \d+|\b\w+\.output", "ID", text)
 
 
@@ -81,6 +80,8 @@ async def test_the_tools_that_allow_reuse_leave_nothing(model):
                 await session.ask("Go.")
             used.add(session.pid)
             last.append(without_ids(model.requests[-1]))
+    if is_oldest_cli(session):  # which counts them across /clear
+        last = [re.sub(r"\d+ tokens left", "", text) for text in last]
     assert (len(used), last[0]) == (1, last[1])
 
 
