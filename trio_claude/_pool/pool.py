@@ -14,13 +14,14 @@ import trio
 
 from .._errors import ClaudeError, JournalError, OptionsError, SessionClosedError
 from .._groups import lone_error
-from .._open import or_default
+from .._open import connect_with, or_default
 from .._options import checks
 from .._options.changes import OptionChanges
 from .._options.options import Options
 from .._protocol.control.prompts import PromptInput
 from .._protocol.messages.result import ResultMessage
 from .._session.session import Session, hand_over
+from .api_waits import Watchdog
 from .batch import Batch, budgets_for
 from .brake import Brake
 from .feed import JobFeed, Jobs
@@ -30,13 +31,14 @@ from .jobs import Outcome
 from .journal import open_journal
 from .mapping import OnProgress, map_prompts
 from .outcomes import Outcomes
-from .slots import Loan, Running, Slots
+from .slots import Loan, Running
+from .spares import Spares
 
 
 class Pool:
     """Fresh sessions on demand, from `open_pool`."""
 
-    def __init__(self, slots: Slots) -> None:
+    def __init__(self, slots: Spares) -> None:
         self._slots = slots
         self._brake = Brake()
 
@@ -101,7 +103,10 @@ class Pool:
     async def _started(self, options: Options) -> AsyncIterator[Session]:
         with lone_error():
             async with trio.open_nursery() as nursery:
-                session: Session = await nursery.start(self._slots.run_for_borrower, options)
+                session: Session = await nursery.start(
+                    self._slots.run_for_borrower,
+                    lambda within: connect_with(within, options, Watchdog(options)),
+                )
                 async with session:
                     yield session
 
@@ -202,7 +207,7 @@ async def open_pool(
         )
     with lone_error():
         async with trio.open_nursery() as nursery:
-            slots = Slots(options, size, checks.flag("reuse", reuse), nursery)
+            slots = Spares(options, size, checks.flag("reuse", reuse), nursery)
             try:
                 await slots.wait_ready()
                 yield Pool(slots)
