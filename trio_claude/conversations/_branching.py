@@ -8,7 +8,7 @@ import uuid
 from datetime import UTC, datetime
 
 from .._protocol.errors import ConversationNotFoundError
-from ._files import TRANSCRIPT, Files, entry_line, is_transcript
+from ._files import TRANSCRIPT, Files, entry_line, is_transcript, line_around
 from ._transcript import Transcript
 
 
@@ -26,11 +26,16 @@ def _up_to(data: bytes, id: str, at: str) -> bytes:
     transcript, found = Transcript(io.BytesIO(data)), None
     if at in transcript.entries:
         at = transcript.end_of_output(at) or at
-        found = re.search(rb'"uuid": ?"%b"' % re.escape(at.encode()), data)
+        found = line_of(data, at)
     if not found:
         raise ConversationNotFoundError(f"{id} has no message {at!r}. See read().")
-    kept = data[: data.find(b"\n", found.end()) + 1 or None].rstrip()
-    return kept + b"\n" + entry_line("last-prompt", id, leafUuid=at)
+    return data[: found[1]].rstrip() + b"\n" + entry_line("last-prompt", id, leafUuid=at)
+
+
+def line_of(data: bytes, uuid: str) -> tuple[int, int] | None:
+    """Where the entry with that uuid begins and ends."""
+    found = re.search(rb'"uuid": ?"%b"' % re.escape(uuid.encode()), data)
+    return line_around(data, found.start()) if found else None
 
 
 def turn_closer(data: bytes, id: str) -> bytes:
@@ -44,17 +49,17 @@ def turn_closer(data: bytes, id: str) -> bytes:
     if not (transcript.leaf and transcript.entries[transcript.leaf].tool_ends_turn):
         return b""
     unseen = {"type": "structured_output", "data": None}
-    return b"\n" * (not data.endswith(b"\n")) + _leaf(
+    return b"\n" * (not data.endswith(b"\n")) + leaf_entry(
         "attachment", id, transcript.leaf, attachment=unseen
     )
 
 
 def beginning(id: str) -> bytes:
     """The least that the CLI will resume. The model sees nothing of it."""
-    return _leaf("system", id, None, subtype="informational", content="", level="info")
+    return leaf_entry("system", id, None, subtype="informational", content="", level="info")
 
 
-def _leaf(kind: str, id: str, parent: str | None, **fields: object) -> bytes:
+def leaf_entry(kind: str, id: str, parent: str | None, **fields: object) -> bytes:
     place = {"uuid": str(uuid.uuid4()), "parentUuid": parent, "isSidechain": False}
     entry = entry_line(kind, id, **place, timestamp=datetime.now(UTC), **fields)
     return entry + entry_line("last-prompt", id, leafUuid=place["uuid"])

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import TypeAlias, TypeVar
+
+import msgspec
 
 from .._options.store import Record
+from .._protocol.decoding.lines import UNREADABLE
 from .._protocol.values.encoding import to_json
 
+T = TypeVar("T")
 Files: TypeAlias = Mapping[str, bytes]
 
 TRANSCRIPT = ""
+_CUT = "trio-claude-cut"
 ID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 SIDE_FILE = re.compile(r"(?:subagents|tool-results)(?:/\w[\w.-]*)+", re.ASCII)
 # How a transcript tells the model of an output that was too large to show.
@@ -33,12 +39,44 @@ def entry_line(kind: str, id: str, **fields: object) -> bytes:
     return to_json({"type": kind, **fields, "sessionId": id}) + b"\n"
 
 
+def line_around(data: bytes, position: int) -> tuple[int, int]:
+    return data.rfind(b"\n", 0, position) + 1, data.find(b"\n", position) + 1 or len(data)
+
+
+def entries_of(data: bytes, kind: str, shape: type[T]) -> Iterator[tuple[T, bytes]]:
+    """The entries of a rare `type` that have this shape, each with its line."""
+    for line in lines_with(data, b'"%b"' % kind.encode()):
+        with suppress(*UNREADABLE):
+            if (entry := msgspec.json.decode(line, type=dict)).get("type") == kind:
+                yield msgspec.convert(entry, shape), line
+
+
+def lines_with(data: bytes, mark: bytes) -> Iterator[bytes]:
+    end = 0
+    while (at := data.find(mark, end)) >= 0:
+        start, end = line_around(data, at)
+        yield data[start:end]
+
+
+class _Cut(msgspec.Struct):
+    version: int
+    keep: int
+
+
+def cut_record(keep: int) -> Record:
+    """Drops all but so many bytes of the transcript so far, as for a prompt that is replaced."""
+    return Record(_CUT, to_json(_Cut(1, keep)))
+
+
 def files_of(records: Iterable[Record]) -> Files:
     """A transcript's records are appended to each other. Any other file's replace each other."""
     pieces: dict[str, list[bytes]] = defaultdict(list)
     for record in records:
         if is_transcript(record.name):
             pieces[record.name].append(record.data)
+        elif record.name == _CUT:
+            keep = msgspec.json.decode(record.data, type=_Cut).keep
+            pieces[TRANSCRIPT] = [b"".join(pieces[TRANSCRIPT])[:keep]]
         else:
             pieces[record.name] = [record.data]
     return {n: b"".join(p) for n, p in pieces.items() if n == TRANSCRIPT or SIDE_FILE.fullmatch(n)}

@@ -63,18 +63,19 @@ class InDirectory:
                 seen.add(id)
                 yield id, path, changed
 
-    def _copies(self, id: str) -> Sequence[Path]:
+    def path(self, id: str) -> Path:
+        """Of its newest transcript."""
         paths = [path for path in self._projects.glob(f"*/{id}.jsonl") if path.is_file()]
         if not paths:
             raise ConversationNotFoundError(f"There is no conversation {id} in {self._projects}.")
-        return sorted(paths, key=os.path.getmtime, reverse=True)
+        return max(paths, key=os.path.getmtime)
 
     def lines(self, id: str) -> Iterator[bytes]:
-        with open(self._copies(id)[0], "rb", buffering=_BLOCK) as file:
+        with open(self.path(id), "rb", buffering=_BLOCK) as file:
             yield from file
 
     def files(self, id: str) -> Files:
-        path = self._copies(id)[0]
+        path = self.path(id)
         folder = path.with_suffix("")
         names = {str(each.relative_to(folder)): each for each in folder.rglob("*")}
         names |= {f"subagents/{each.name}": each for each in _loose_subagents(path.parent, id)}
@@ -87,8 +88,8 @@ class InDirectory:
 
     def create(self, id: str, files: Files, beside: str | None = None) -> None:
         with suppress(ConversationNotFoundError):
-            raise FileExistsError(f"{self._copies(id)[0]} exists. Delete it first, or fork.")
-        folder = self._copies(beside)[0].parent if beside else self._folder_for(id, files)
+            raise FileExistsError(f"{self.path(id)} exists. Delete it first, or fork.")
+        folder = self.path(beside).parent if beside else self._folder_for(id, files)
         # The transcript comes last, so that nobody sees half a conversation.
         for name, data in sorted(laid_out(files, id, str(folder)).items(), reverse=True):
             unfinished = folder / f"{name}.partial"
@@ -103,12 +104,12 @@ class InDirectory:
         return self._projects / project_name(os.environ if self._is_ours else {}, cwd or "/")
 
     def append(self, id: str, line: bytes) -> None:
-        with open(self._copies(id)[0], "a+b") as file:
+        with open(self.path(id), "a+b") as file:
             torn = os.pread(file.fileno(), 1, max(file.tell() - 1, 0)) not in b"\n"
             file.write(b"\n" * torn + line)
 
     def delete(self, id: str) -> None:
-        self._copies(id)
+        self.path(id)
         self.erase(id, temp_dir(os.environ) if self._is_ours else None)
 
     def erase(self, id: str, temp: str | None) -> None:

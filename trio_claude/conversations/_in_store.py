@@ -47,9 +47,7 @@ class InStore:
         with self._leased(id) as lease:
             if not lease.length:
                 raise not_found(id)
-            for place in places_in(self._store.load(id)):  # first, or a failure would be for good
-                place.erase(id)
-            self._store.delete(lease)
+            erase(self._store, lease)
 
     def _write(self, lease: Lease, records: Sequence[Record]) -> None:
         self._store.append(lease, lease.length, records, info_after(lease.id, lease.info, records))
@@ -61,6 +59,12 @@ class InStore:
             yield lease
         finally:
             self._store.release(lease)
+
+
+def erase(store: Store, lease: Lease) -> None:
+    for place in places_in(store.load(lease.id)):  # first, or a failure would be for good
+        place.erase(lease.id)
+    store.delete(lease)
 
 
 def info_after(

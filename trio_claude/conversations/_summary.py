@@ -11,6 +11,7 @@ import msgspec
 from .._options.store import ConversationInfo
 from .._protocol.decoding.lines import UNREADABLE
 from .._protocol.values.surrogates import mend_surrogates
+from ._files import line_around
 
 _TITLE_LENGTH = 200
 
@@ -69,7 +70,7 @@ def _entries(data: bytes, mark: bytes, *, backwards: bool = False) -> Iterator[_
     """The readable entries whose line holds `mark`."""
     low, high = 0, len(data)
     while (at := (data.rfind if backwards else data.find)(mark, low, high)) >= 0:
-        start, end = data.rfind(b"\n", 0, at) + 1, data.find(b"\n", at) + 1 or len(data)
+        start, end = line_around(data, at)
         low, high = (low, start) if backwards else (end, high)
         line = data[start:end]
         try:
