@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -19,6 +20,9 @@ from ._session.seam.extension import Extension
 from ._session.session import Session
 from ._session.turns.turn import Turn
 
+if TYPE_CHECKING:
+    from .conversations._saver import Saver
+
 
 async def connect(nursery: trio.Nursery, options: Options | None = None) -> Session:
     """Start the CLI in a nursery that you own, and return the session after the handshake.
@@ -30,8 +34,10 @@ async def connect(nursery: trio.Nursery, options: Options | None = None) -> Sess
     return await connect_with(nursery, or_default(options))
 
 
-async def connect_with(nursery: trio.Nursery, options: Options, *more: Extension) -> Session:
-    """`connect`, with `more` extensions after those of the options."""
+async def connect_with(
+    nursery: trio.Nursery, options: Options, *more: Extension, saver: Saver | None = None
+) -> Session:
+    """`connect`, with `more` extensions after those of the options, and a `saver` for its store."""
     if options.enable_file_checkpointing:
         from ._extensions.undo import with_hooks
 
@@ -41,12 +47,12 @@ async def connect_with(nursery: trio.Nursery, options: Options, *more: Extension
         from .gateway._extension import with_gateway
 
         for_the_cli, first = await with_gateway(options)
-    extensions = [*first, *_extensions(options), *more]
+    extensions = [*first, *_extensions(options, saver), *more]
     session: Session = await nursery.start(run_session, for_the_cli, extensions)
     return session
 
 
-def _extensions(options: Options) -> Iterator[Extension]:
+def _extensions(options: Options, saver: Saver | None) -> Iterator[Extension]:
     """In the order in which they are entered and asked. Each is imported only when it is used."""
     if any(budget and budget.hard for budget in (options.budget, *budgets_in_force.get())):
         from ._extensions.hard_budget import HardBudgets
@@ -58,11 +64,10 @@ def _extensions(options: Options) -> Iterator[Extension]:
         yield MeteredBudgets(options.budget)
     else:
         yield Budgets(options.budget)  # even with none: the sender of a prompt may be under one
-    saver = None
     if options.store is not None:
         from .conversations._saver import Saver
 
-        yield (saver := Saver(options.store, options))
+        yield (saver := saver or Saver(options.store, options))
     if options.hooks or has_history(options):  # so a call may be deferred
         from ._extensions.once import Once
 

@@ -15,10 +15,10 @@ _all: dict[object, Connections] = {}
 
 
 class Connections:
-    """They stay open only while a lease is held, which is when a turn would wait for one."""
+    """They stay open only while they have users, which is when a turn would wait for one."""
 
     def __init__(self) -> None:
-        self.leases: set[tuple[str, int]] = set()
+        self.users: set[object] = set()  # leases, and chats that will soon take one
         self._places = threading.BoundedSemaphore(MOST)
         self._lock = threading.Lock()
         self._idle: list[Any] = []
@@ -47,9 +47,15 @@ class Connections:
             with self._lock:
                 self._idle += filter(None, [connection])
                 # What broke one, such as a restart of the server, has usually broken them all.
-                if not (healthy and self.leases):
+                if not (healthy and self.users):
                     self.close_idle()
             self._places.release()
+
+    def leave(self, user: object) -> None:
+        with self._lock:
+            self.users.discard(user)
+            if not self.users:
+                self.close_idle()
 
     def close_idle(self) -> None:
         while self._idle:

@@ -25,14 +25,14 @@ from .._protocol.messages.result import ResultMessage
 from .._protocol.state import Prompt
 from .._session.seam.extension import Extension
 from ._files import ID, SAVED_OUTPUT, SIDE_FILE, TRANSCRIPT, entry_line
-from ._opening import opening, resuming, stored_files
+from ._opening import Opening, opening, resuming, stored_files
 from ._plain_copies import place_for
 from ._writer import CALL_LIMIT, Writer, call_store
 
 _RETRY_FOR = 5.0
 _RETRY_DELAY = 0.25
 _LONGEST_WAIT = 3 * CALL_LIMIT
-_CLOSE_LIMIT = 1.0
+CLOSE_LIMIT = 1.0
 _PATH = re.compile(rf".*/({ID.pattern})(?:\.jsonl|/({SIDE_FILE.pattern}))", re.DOTALL)
 
 
@@ -73,10 +73,11 @@ class Saver(Extension):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._keep_saving)
             nursery.start_soon(self._close_when_reaped)
-            launch, self._origin, self._unmirrored = await opening(
-                self._store, self._options, launch, self._writer
-            )
+            launch, self._origin, self._unmirrored = await self._opening(launch)
             yield launch
+
+    async def _opening(self, launch: Launch) -> Opening:
+        return await opening(self._store, self._options, launch, self._writer)
 
     async def before_turn(self, prompt: Prompt) -> StoreError | None:
         self._is_own_command = prompt.is_own_command
@@ -261,8 +262,8 @@ class Saver(Extension):
                         writer.let_go()
 
         # Shielded, so that a cancelled turn is saved too. The thread carries on past the limit.
-        with trio.move_on_after(_CLOSE_LIMIT, shield=True), suppress(ClaudeError):
-            with trio.move_on_after(_CLOSE_LIMIT / 2):
+        with trio.move_on_after(CLOSE_LIMIT, shield=True), suppress(ClaudeError):
+            with trio.move_on_after(CLOSE_LIMIT / 2):
                 await self._fetch_outputs()
             await call_store(save_and_let_go)
         if behind := [writer.id for writer in writers if writer.behind]:

@@ -14,6 +14,7 @@ from .._options.store import ConversationInfo, Lease, Record
 from .._protocol.errors import ConversationBusyError, StoreError
 from .._protocol.values.encoding import to_json
 from ._connections import connections_to
+from ._forks import between_forks
 
 SCHEMA_VERSION = 1
 
@@ -68,7 +69,7 @@ class SQLStore(ABC):
                 (id, self.lease_seconds),
             ).fetchall()
             for epoch, length, info in rows:
-                connections_to(self._address).leases.add((id, epoch))
+                connections_to(self._address).users.add((id, epoch))
                 return Lease(id, epoch, length, info and _decode_info(info))
         raise ConversationBusyError(
             f"Another session is writing the conversation {id}. Wait until it is closed, or if its "
@@ -82,7 +83,7 @@ class SQLStore(ABC):
 
     def release(self, lease: Lease) -> None:
         """End the lease."""
-        connections_to(self._address).leases.discard((lease.id, lease.epoch))
+        connections_to(self._address).users.discard((lease.id, lease.epoch))
         with self._transaction() as run:
             run(
                 """UPDATE trio_claude_conversations SET leased_until = NULL
@@ -211,6 +212,17 @@ def check_writable(store: SQLStore) -> None:
     """Fails where a turn's commit would, as for a role that may only read."""
     with store._transaction() as run:  # noqa: SLF001 (its own module)
         run("UPDATE trio_claude_conversations SET length = 0 WHERE 1 = 0")
+
+
+def stay_connected(store: object, user: object, wanted: bool) -> None:
+    """Keep its connections open between leases, until each `user` no longer wants that."""
+    if isinstance(store, SQLStore):
+        connections = connections_to(store._address)  # noqa: SLF001 (its own module)
+        if wanted:
+            connections.users.add(user)
+        else:
+            with between_forks(connections):
+                connections.leave(user)
 
 
 class _NoTables(StoreError):

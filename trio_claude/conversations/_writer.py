@@ -43,7 +43,7 @@ class Writer:
         self._unsaved: list[Record] = []
         self._length = 0  # of what is saved
         self._info: ConversationInfo | None = None
-        self._lock = threading.Lock()  # an abandoned call may still be running
+        self._lock = threading.RLock()  # an abandoned call may still be running
 
     def add(self, record: Record) -> None:
         self._unsaved.append(record)
