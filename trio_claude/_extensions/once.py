@@ -16,7 +16,7 @@ from .._protocol.state import Prompt
 from .._protocol.values.encoding import to_json
 from .._session.seam.extension import Extension
 
-_MAY_HAVE_RUN = (
+MAY_HAVE_RUN = (
     "This call was being started when its process was lost. It may have run, in whole or in part, "
     "and is not run again. Check its effects before you repeat it."
 )
@@ -47,11 +47,10 @@ class Once(Extension):
             return None
         self._going_on = None
         try:
-            transcript = await self._read(call)
-            if transcript.rfind(_entry(call, True)) > transcript.rfind(_entry(call, False)):
-                return ClaudeError(_MAY_HAVE_RUN)
+            if has_started(await self._read(call), call.tool_use_id):
+                return ClaudeError(MAY_HAVE_RUN)
             self._marked = call
-            await self._append(call, _entry(call, True))
+            await self._append(call, _entry(call.tool_use_id, True))
         except ClaudeError as error:
             return ClaudeError(f"This call did not run, as its start went unrecorded. {error}")
         return None
@@ -60,7 +59,7 @@ class Once(Extension):
         call, self._marked = self._marked, None
         if call and result.deferred and result.deferred.id == call.tool_use_id:
             try:
-                await self._append(call, _entry(call, False))
+                await self._append(call, _entry(call.tool_use_id, False))
             except ClaudeError as error:
                 return error
         return None
@@ -79,6 +78,10 @@ class Once(Extension):
                 raise ClaudeError(f"Cannot write {call.transcript_path}: {problem.decode()}")
 
 
-def _entry(call: ToolHookInput, started: bool) -> bytes:
-    fields = {"version": 1, "toolUseID": call.tool_use_id, "started": started}
+def has_started(transcript: bytes, call: str) -> bool:
+    return transcript.rfind(_entry(call, True)) > transcript.rfind(_entry(call, False))
+
+
+def _entry(call: str | None, started: bool) -> bytes:
+    fields = {"version": 1, "toolUseID": call, "started": started}
     return to_json({"type": "trio-claude-call", **fields}) + b"\n"

@@ -40,6 +40,11 @@ class Bookmarks:
         self._kept.pop(bookmark.id, None)
         self._kept[bookmark.id] = bookmark
 
+    def newest_of(self, id: object) -> Bookmark | None:
+        if self._file is None:
+            return self._kept.get(str(id))
+        return next((each for each in self.newest_first() if each.id == id), None)
+
     def newest_first(self) -> list[Bookmark]:
         lines = []
         with suppress(OSError):  # what follows the last newline is still being written

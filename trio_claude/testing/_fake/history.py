@@ -9,6 +9,7 @@ from contextlib import suppress
 import msgspec
 
 from ..._protocol.decoding.lines import UNREADABLE
+from ...conversations._deferred import DEFERRAL, deferred_call
 from ...conversations._transcript import Transcript
 from .._api import Json
 from .bookmarks import Bookmark, Bookmarks
@@ -29,9 +30,9 @@ class FakeHistory:
         self._cwd = cwd
         self._marks = None if "--no-session-persistence" in flags else marks
         resume = flags.get("--resume", "")
-        lines = read(resume).splitlines() if resume.endswith(".jsonl") else []
-        past = _entries(lines)
-        self._parent = flags.get("--resume-session-at") or Transcript(lines).leaf
+        data = read(resume) if resume.endswith(".jsonl") else b""
+        past, transcript = _entries(lines := data.splitlines()), Transcript(lines)
+        self._parent = flags.get("--resume-session-at") or transcript.leaf
         self._uuids = set(past)
         origin = resume.rpartition("/")[2].removesuffix(".jsonl")
         found = []
@@ -39,11 +40,13 @@ class FakeHistory:
             found = [each for each in marks.newest_first() if each.cwd == cwd]
             origin = found[0].id if found else ""
         elif origin:
-            known = marks.newest_first()
             ids = origin, past.get(self._parent or "", {}).get(_SCRIPTED_IN)
-            found = [each for id in ids for each in known if each.id == id]
+            found = [*filter(None, map(marks.newest_of, ids))]
         self.bookmark = found[0] if found else None
         self.deferred = self.bookmark.deferred if self.bookmark else None
+        if DEFERRAL.encode() in data or (data and not transcript.messages()):
+            call = deferred_call(data, transcript.messages())
+            self.deferred = msgspec.structs.asdict(call) if call else None
         forks = "--fork-session" in flags
         self.id = flags.get("--session-id") or ("" if forks else origin) or str(uuid.uuid4())
         self._copied = [*past.values()] if forks else []
@@ -66,6 +69,10 @@ class FakeHistory:
         entries = [*self._copied, entry | {"cwd": self._cwd, _SCRIPTED_IN: self.id}]
         self._parent, self._copied = its_uuid, []
         return [each | {"sessionId": self.id} for each in entries]
+
+    def deferral(self, call: Json) -> Json:
+        about = {"toolUseID": call["id"], "toolName": call["name"], "toolInput": call["input"]}
+        return {"type": "attachment", "attachment": {"type": DEFERRAL, **about}}
 
 
 def _entries(lines: list[bytes]) -> dict[str, Json]:

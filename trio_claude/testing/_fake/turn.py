@@ -103,7 +103,7 @@ class FakeTurn:
         self._finish(subtype="error_during_execution", is_error=True, terminal_reason=reason)
 
     def _defer(self, reason: str, **more: Any) -> None:
-        self._wire.history.deferred = self._call
+        self._wire.defer(self._call or {})
         self._finish(result="", terminal_reason=reason, deferred_tool_use=self._call, **more)
 
     def _take_prompts(self) -> None:

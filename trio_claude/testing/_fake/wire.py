@@ -56,8 +56,15 @@ class Wire:
         """Report an entry of the transcript, which the fake keeps nowhere."""
         self._note({"role": kind, **message})
         if self.mirrors:
-            entries = self.history.add(kind, message, its_uuid)
-            self.emit("transcript_mirror", filePath=f"/{self.history.id}.jsonl", entries=entries)
+            self._mirror_entries(self.history.add(kind, message, its_uuid))
+
+    def defer(self, call: Json) -> None:
+        self.history.deferred = call
+        if self.mirrors:
+            self._mirror_entries([self.history.deferral(call)])
+
+    def _mirror_entries(self, entries: list[Json]) -> None:
+        self.emit("transcript_mirror", filePath=f"/{self.history.id}.jsonl", entries=entries)
 
     def replay(self, line: bytes) -> None:
         """For a store it joins this session's conversation, as the recorded one may be there."""
