@@ -79,6 +79,7 @@ from ._protocol.errors import (
     MessageParseError,
     StoreError,
     StreamError,
+    TooManyWaitingError,
 )
 from ._protocol.messages.blocks import (
     ContentBlock,
@@ -285,6 +286,7 @@ __all__ = [
     "TextDelta",
     "ThinkingBlock",
     "ThinkingDelta",
+    "TooManyWaitingError",
     "ToolError",
     "ToolFinished",
     "ToolHookInput",

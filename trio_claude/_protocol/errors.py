@@ -46,5 +46,9 @@ class ConversationBusyError(StoreError):
     """Another writer holds the conversation, or has taken it over."""
 
 
+class TooManyWaitingError(ConversationBusyError):
+    """A chat's turn was refused, as `max_waiting` others already wait."""
+
+
 class ConversationNotFoundError(ClaudeError, LookupError):
     """There is no such conversation, or no such message or subagent in it."""

@@ -51,6 +51,12 @@ class UserMessage(_Spoken, frozen=True):
         return self.text.startswith(UNMARKED_NOTICES) if flag is None else bool(flag)
 
     @property
+    def id(self) -> str | None:
+        """In a chat's history, the `id` that its prompt was given. Otherwise its `uuid`."""
+        given: str | None = getattr(getattr(self, "_stored", None), "chat_id", None)
+        return self.uuid if given is None else given
+
+    @property
     def tool_use_result(self) -> Any:
         """The tool's own account of its result. It repeats `content`, so it is decoded late."""
         data = self.data

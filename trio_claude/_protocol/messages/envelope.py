@@ -26,6 +26,7 @@ class Stored(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="
 
     timestamp: str | None = None
     is_synthetic: bool | None = None
+    chat_id: str | None = None  # what a chat knows its prompt by
 
 
 class Provenance:
