@@ -52,17 +52,20 @@ GROUPS = {
         "Errors": """ClaudeError TurnFailedError OutputError TurnTimeoutError ProcessError
             OptionsError CLINotFoundError CLIVersionError SessionClosedError ControlError
             BudgetError JournalError RewindError CassetteError StoreError ConversationBusyError
-            ConversationNotFoundError StreamError JSONDecodeError MessageParseError
-            BufferLimitError""",
+            TooManyWaitingError ConversationNotFoundError StreamError JSONDecodeError
+            MessageParseError BufferLimitError""",
     },
     "trio_claude.aio": {
         "Sessions on asyncio": "ask query open_session Session Turn connect SharedTurn",
         "Pools and conversations on asyncio": "open_pool Pool Conversations",
+        "Chats on asyncio": "open_chats Chats",
     },
     "trio_claude.sync": {
         "Blocking sessions": "ask query open_session Session Turn connect SharedTurn",
         "Blocking pools and conversations": "open_pool Pool Conversations",
+        "Blocking chats": "open_chats Chats",
     },
+    "trio_claude.chats": {"Many conversations, by key": "open_chats Chats"},
     "trio_claude.events": {
         "Serving and translating": "to_sse SSE_DONE translate Translator json_schema",
         "Events": """Event OutputTextDelta OutputTextDone ReasoningDelta ReasoningDone

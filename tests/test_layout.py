@@ -28,6 +28,6 @@ def test_a_class_name_means_one_thing():
         for node in ast.parse(text).body:
             if isinstance(node, ast.ClassDef):
                 places[node.name].append(path)
-    faces = {"Controls", "Conversations", "Pool", "Session", "SharedTurn", "Turn"}  # on each face
+    faces = {"Chats", "Controls", "Conversations", "Pool", "Session", "SharedTurn", "Turn"}
     public = {"Prompt", "Response"}  # which `agent` has released
     assert {name for name, paths in places.items() if len(paths) > 1} <= faces | public

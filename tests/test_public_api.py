@@ -19,6 +19,7 @@ MODULES = [
         for m in [
             "agent",
             "aio",
+            "chats",
             "conversations",
             "events",
             "gateway",
@@ -29,7 +30,7 @@ MODULES = [
         ]
     ),
 ]
-HANDED_OUT = {"Session", "Turn", "SharedTurn", "Pool", "ScriptedModel", "CodingAgent"}
+HANDED_OUT = {"Session", "Turn", "SharedTurn", "Pool", "Chats", "ScriptedModel", "CodingAgent"}
 
 
 class Spelt(str):

@@ -9,12 +9,13 @@ from __future__ import annotations
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 
-from . import _open
+from . import _open, chats
 from ._options.options import Options
 from ._pool import pool
 from ._portal.block import Block
 from ._portal.loop import OnLoop
 from ._portal.proxies import session
+from ._portal.proxies.chats import Chats
 from ._portal.proxies.conversations import ConversationsProxy
 from ._portal.proxies.pool import Pool
 from ._portal.proxies.session import Session
@@ -23,9 +24,11 @@ from ._portal.proxies.turn import turn_block
 from ._protocol.control.prompts import PromptInput
 from ._protocol.messages.result import ResultMessage
 from ._session.turns.turn import Turn
+from .chats._setup import ChatOptions, Tools
 from .conversations._conversations import Location
 
 __all__ = [
+    "Chats",
     "Conversations",
     "Pool",
     "Session",
@@ -33,6 +36,7 @@ __all__ = [
     "Turn",
     "ask",
     "connect",
+    "open_chats",
     "open_pool",
     "open_session",
     "query",
@@ -96,6 +100,34 @@ def open_pool(
     """
     start, face = partial(pool.open_pool, options, size=size, reuse=reuse), OnLoop()
     return Block(face, start, partial(Pool, face))
+
+
+def open_chats(
+    options: ChatOptions,
+    *,
+    size: int,
+    idle_timeout: float = 300,
+    needs_approval: Tools = (),
+    max_waiting: int = 1000,
+    drain_timeout: float = 0,
+) -> AbstractAsyncContextManager[Chats, None]:
+    """Yield `Chats` that run on at most `size` CLIs, each closed after `idle_timeout` seconds idle.
+
+    `options` may be a function from the key to an `Options`. A call of a tool in `needs_approval`
+    ends its turn and waits for `Chats.decide`. Past `max_waiting`, a turn is refused. Leaving the
+    block gives running turns `drain_timeout` seconds, and then every CLI is gone. An exception
+    does not wait.
+    """
+    start = partial(
+        chats.open_chats,
+        options,
+        size=size,
+        idle_timeout=idle_timeout,
+        needs_approval=needs_approval,
+        max_waiting=max_waiting,
+        drain_timeout=drain_timeout,
+    )
+    return Block(face := OnLoop(), start, partial(Chats, face))
 
 
 class Conversations(ConversationsProxy):

@@ -20,7 +20,7 @@ import pytest
 import trio
 
 import trio_claude as tc
-from trio_claude import aio, sync
+from trio_claude import aio, chats, sync
 from trio_claude.conversations import Conversations
 from trio_claude.testing import FakeCLI, Flood, assert_no_leaks
 
@@ -172,6 +172,7 @@ class Face:
 class OnTrio(Face):
     module = tc
     Conversations = Conversations
+    open_chats = staticmethod(chats.open_chats)
     task_group = staticmethod(trio.open_nursery)
 
     def run(self, test):
@@ -284,9 +285,11 @@ class WithNoLoop(Face):
         return awaitable if inspect.iscoroutinefunction(like) else call
 
     def adapt(self, value):
-        for name in ("Session", "Turn", "SharedTurn", "Pool", "Conversations"):
+        for name in ("Session", "Turn", "SharedTurn", "Pool", "Chats", "Conversations"):
             if isinstance(value, getattr(sync, name)):
-                return Adapted(self, value, like=getattr(tc, name, Conversations))
+                return Adapted(
+                    self, value, like=getattr(tc, name, getattr(chats, name, Conversations))
+                )
         is_adaptable = isinstance(value, Iterator | AbstractContextManager)
         return Adapted(self, value, like=None) if is_adaptable else value
 

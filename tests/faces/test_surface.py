@@ -6,18 +6,19 @@ import re
 import pytest
 
 import trio_claude as tc
-from trio_claude import aio, sync
+from trio_claude import aio, chats, sync
 from trio_claude.conversations import Conversations
 
 # What a face spells in its own way, on purpose.
 TAKE_A_NURSERY = {"connect", "Session.start_turn", "Session.start_continued_turn"}
 OWN_PARAMETERS = {*TAKE_A_NURSERY, "Conversations.copy_to"}
+NEVER_WAIT = {chats.Chats.conversation_id, chats.Chats.running}
 OWN_SUMMARIES = {*TAKE_A_NURSERY, "Session.aclose"}
 
 
 def members(face):
     for name in face.__all__:
-        ours, real = getattr(face, name), getattr(tc, name, Conversations)
+        ours, real = getattr(face, name), getattr(tc, name, getattr(chats, name, Conversations))
         if not inspect.isclass(real):
             yield name, ours, real
         elif ours is not real:  # `aio.Turn` is the trio class itself
@@ -35,7 +36,7 @@ def as_written(face, real):
         returns = re.sub(
             r"^AsyncIterator\[(.*)\]", r"AbstractAsyncContextManager[\1, None]", returns
         )
-    if face is sync and "timeout" not in signature.parameters:
+    if face is sync and "timeout" not in signature.parameters and real not in NEVER_WAIT:
         how = {"default": None, "annotation": "float | None"}
         parameters.append(inspect.Parameter("timeout", inspect.Parameter.KEYWORD_ONLY, **how))
         parameters.sort(key=lambda each: each.kind)

@@ -5,13 +5,15 @@ a `TimeoutError` and a `TurnTimeoutError`. For a `with` block it covers every ca
 an iterator each item. The `timeout` of a pool's `map` and `run` is for each prompt, as in trio.
 """
 
+from ._chats import Chats
 from ._conversations import Conversations
-from ._open import ask, connect, open_pool, open_session, query
+from ._open import ask, connect, open_chats, open_pool, open_session, query
 from ._pool import Pool
 from ._session import Session
 from ._turns import SharedTurn, Turn
 
 __all__ = [
+    "Chats",
     "Conversations",
     "Pool",
     "Session",
@@ -19,6 +21,7 @@ __all__ = [
     "Turn",
     "ask",
     "connect",
+    "open_chats",
     "open_pool",
     "open_session",
     "query",

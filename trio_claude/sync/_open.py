@@ -1,20 +1,23 @@
-"""The blocking ways to get a session, a turn or a pool."""
+"""The blocking ways to get a session, a turn, a pool or chats."""
 
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from functools import partial
 
-from .. import _open
+from .. import _open, chats
 from .._options.options import Options
 from .._pool import pool
 from .._portal.block import Block
 from .._portal.blocking import Blocking
 from .._portal.proxies import session
+from .._portal.proxies.chats import Chats as ChatsProxy
 from .._portal.proxies.pool import Pool as PoolProxy
 from .._portal.proxies.turn import turn_block
 from .._protocol.control.prompts import PromptInput
 from .._protocol.messages.result import ResultMessage
+from ..chats._setup import ChatOptions, Tools
+from ._chats import Chats
 from ._pool import Pool
 from ._scope import OUTERMOST, Scope
 from ._session import Session
@@ -87,3 +90,33 @@ def open_pool(
     start, face = partial(pool.open_pool, options, size=size, reuse=reuse), Blocking()
     block = Block(face, start, partial(PoolProxy, face))
     return OUTERMOST.block(block, partial(Pool, face, size), timeout)
+
+
+def open_chats(
+    options: ChatOptions,
+    *,
+    size: int,
+    idle_timeout: float = 300,
+    needs_approval: Tools = (),
+    max_waiting: int = 1000,
+    drain_timeout: float = 0,
+    timeout: float | None = None,
+) -> AbstractContextManager[Chats, None]:
+    """Yield `Chats` that run on at most `size` CLIs, each closed after `idle_timeout` seconds idle.
+
+    `options` may be a function from the key to an `Options`. A call of a tool in `needs_approval`
+    ends its turn and waits for `Chats.decide`. Past `max_waiting`, a turn is refused. Leaving the
+    block gives running turns `drain_timeout` seconds, and then every CLI is gone. An exception
+    does not wait.
+    """
+    start = partial(
+        chats.open_chats,
+        options,
+        size=size,
+        idle_timeout=idle_timeout,
+        needs_approval=needs_approval,
+        max_waiting=max_waiting,
+        drain_timeout=drain_timeout,
+    )
+    block = Block(face := Blocking(), start, partial(ChatsProxy, face))
+    return OUTERMOST.block(block, Chats, timeout)
