@@ -12,6 +12,7 @@ import trio
 
 import trio_claude as tc
 from docs.examples import ci_fixer
+from tests.chats.agent import agent
 from tests.support import (
     FOREVER,
     ROOT,
@@ -48,6 +49,7 @@ EXAMPLES = ROOT / "docs" / "examples"
 def test_every_example_is_tested_here():
     assert {path.stem for path in EXAMPLES.glob("*.py")} == {
         "approvals",
+        "chat_bot",
         "ci_fixer",
         "fastapi_app",
         "review_bot",
@@ -56,6 +58,30 @@ def test_every_example_is_tested_here():
         "flask_app",
         "gunicorn_config",
     }
+
+
+async def test_chat_bot(tmp_path):
+    program = EXAMPLES / "chat_bot.py"
+    assert len(program.read_text().splitlines()) < 50
+
+    async def talk(bot, *lines):
+        await bot.stdin.send_all("".join(f"{line}\r\n\n" for line in lines).encode())
+        data = b""
+        while data.count(b"\n") < len(lines):
+            data += await read_until(bot.stdout, b"\n")
+        return sorted(data.decode().splitlines())
+
+    async with open_scripted_model(then=agent) as model:
+        how = {"env": environment_for(model), "cwd": model.cwd}
+        async with python(program, tmp_path / "db", **how) as bot:
+            said = await talk(bot, "a one", "b run touch made", "c one")
+            assert said == ["a one", "b May I run 'touch made'?", "c one"]
+            await bot.stdin.send_all(b"c hang\n")
+            await until(lambda: model.requests[-1].prompt == "hang")
+        async with python(program, tmp_path / "db", **how) as bot:
+            a, b, c = await talk(bot, "a two", "b yes", "c two")
+        assert (a, b[:6], c[:6]) == ("a one|two", "b Told", "c one|")
+        assert (model.cwd / "made").exists()
 
 
 @pytest.mark.parametrize("verb", ["approve", "reject"])
