@@ -15,7 +15,7 @@ from pathlib import Path
 
 import trio
 
-from . import batches, conversations, earlier, starting, streaming
+from . import batches, chats, conversations, earlier, starting, streaming
 from .cancelling import cancelling
 from .chart import chart
 from .clients import replayer_options, scrub_environment
@@ -41,6 +41,7 @@ GROUPS = (
     "gateway",
     "aio",
     "batch",
+    "chats",
 )
 
 
@@ -92,6 +93,9 @@ async def _group(group: str, size: Size) -> list[Row]:
                 await batches.any_folder(size(7, 1)),
                 *await batches.on_dask(clusters=size(3, 1), delay=size(3, 0)),
             ]
+        case "chats":
+            timed = await chats.turns(size(101, 1), size(21, 1))
+            return [*timed, await chats.many_keys(size(100_000, 20))]
     raise ValueError(f"There is no group {group}.")
 
 

@@ -35,6 +35,7 @@ from .clients import scrub_environment
 from .growth import memory
 from .measure import Row, scaled, table
 from .soak_batches import soak_batches
+from .soak_chats import soak_chats
 from .soak_deployed import soak_deployed
 from .soak_pairs import soak_pairs
 from .soak_stores import soak_stores
@@ -146,6 +147,9 @@ _GROUPS: dict[str, Callable[[argparse.Namespace], list[Row]]] = {
     "batch": lambda args: trio.run(soak_batches, args.scale),
     "stores": lambda args: trio.run(soak_stores, scaled(200, args.scale), args.seed),
     "deployed": lambda args: trio.run(soak_deployed, scaled(1000, args.scale), args.seed),
+    "chats": lambda args: trio.run(
+        soak_chats, scaled(1000, args.scale), scaled(200, args.scale), args.seed
+    ),
     "pairs": lambda args: soak_pairs(args.scale, args.seed, args.pair),
 }
 

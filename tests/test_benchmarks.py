@@ -40,6 +40,7 @@ ROWS = {
     "gateway": ["from its prompt", "from opening", "CPU of a small task"],
     "aio": ["asyncio, deltas", "sync, deltas", "asyncio, paced", "sync, paced"],
     "batch": ["over fresh sessions", "over the SDK's query", "in a new folder", "Dask, 1 worker"],
+    "chats": [*["warm turn", "cold turn"] * 2, "Memory after"],
 }
 SOAK_ROWS = {
     "cancel": [
@@ -51,15 +52,19 @@ SOAK_ROWS = {
     "batch": ["Memory growth", "Jobs repeated"],
     "stores": ["Hosts killed", "Outages", "Races"],
     "deployed": ["behind PgBouncer"],
+    "chats": ["the bot is killed", "two hosts"],
     "pairs": ["Pairs of features"],
 }
 STREAMING = "decode pipe paced fleet views aio"
 OTHERS = {
     "growth start": (),
     "cancel gateway batch": (),
-    "stores launch": ("initdb", "bwrap", "sshd"),
+    "stores launch chats": ("initdb", "bwrap", "sshd"),
 }
-SOAKS = {"cancel aio batch": (), "stores deployed pairs": ("initdb", "pgbouncer", "bwrap", "sshd")}
+SOAKS = {
+    "cancel aio batch": (),
+    "stores deployed chats pairs": ("initdb", "pgbouncer", "bwrap", "sshd"),
+}
 
 
 def cases(programs_by_groups):

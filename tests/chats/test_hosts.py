@@ -7,6 +7,7 @@ import trio_claude as tc
 from tests.chats.agent import hanging, said
 from tests.servers import postgres
 from tests.support import needs, until
+from trio_claude._pool.slots import Slots
 from trio_claude.chats import open_chats
 from trio_claude.conversations import PostgresStore, SQLiteStore
 from trio_claude.testing import FakeCLI
@@ -77,8 +78,6 @@ async def test_the_lease_is_kept_while_a_cli_is_slow_to_come(tmp_path, monkeypat
     async def take(self):
         await until(lambda: Counting.renewals >= 2)
         return await real(self)
-
-    from trio_claude._pool.slots import Slots
 
     real = Slots.take
     monkeypatch.setattr(Slots, "take", take)

@@ -207,19 +207,18 @@ async def test_a_cli_that_died_while_idle_is_replaced(model, store):
         assert (await chats.ask("a", "next")).text.endswith("pid|next")
 
 
-async def test_each_key_may_have_its_own_options(autojump_clock):
-    fakes = {"a": FakeCLI(["For a."]), "b": FakeCLI([Crash(3)])}
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_each_key_may_have_its_own_options(is_async):
+    known = {"a": FakeCLI(["For a."]).options(), "b": FakeCLI([Crash(3)]).options(), "bad": None}
 
-    async def later(key):
-        return {"bad": None, **{name: each.options() for name, each in fakes.items()}}[key]
+    async def look_up(key):
+        return known[key]
 
-    for function in later, lambda key: later(key):
-        async with open_chats(function, size=1) as chats:
-            for key, error in ("b", tc.ProcessError), ("c", KeyError), ("bad", TypeError):
-                with pytest.raises(error):
-                    await chats.ask(key, "Hi")
-            assert (await chats.ask("a", "Hi")).text == "For a."
-        fakes = {"a": FakeCLI(["For a."]), "b": FakeCLI([Crash(3)])}
+    async with open_chats(look_up if is_async else known.__getitem__, size=1) as chats:
+        for key, error in ("b", tc.ProcessError), ("c", KeyError), ("bad", TypeError):
+            with pytest.raises(error):
+                await chats.ask(key, "Hi")
+        assert (await chats.ask("a", "Hi")).text == "For a."
 
 
 async def test_a_callback_has_its_callers_context_and_cannot_wait_for_its_own_chat():
