@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -15,8 +14,7 @@ from .._protocol.messages.blocks import (
     ToolUseBlock,
 )
 from . import _types as t
-
-ItemBlock = TextBlock | ThinkingBlock | RedactedThinkingBlock | ToolUseBlock | ToolResultBlock
+from ._blocks import Draft, ItemBlock
 
 _DELTAS: dict[type, type[t.OutputTextDelta | t.ReasoningDelta | t.ArgumentsDelta]] = {
     TextBlock: t.OutputTextDelta,
@@ -25,25 +23,20 @@ _DELTAS: dict[type, type[t.OutputTextDelta | t.ReasoningDelta | t.ArgumentsDelta
 }
 
 
-@dataclass(eq=False)
-class Draft:
-    """An item, from when it opens. `item` is how it was announced: empty."""
+class ItemDraft(Draft):
+    """`item` is how it was announced: empty."""
 
-    kind: type
-    index: int
-    item: t.Item
-    pieces: list[str] = field(default_factory=list)
-
-    @property
-    def text(self) -> str:
-        return "".join(self.pieces)
+    def __init__(self, block: ItemBlock, index: int, item: t.Item) -> None:
+        super().__init__(block)
+        self.index = index
+        self.item = item
 
 
 class Output:
     def __init__(self, response_id: str) -> None:
         self.items: list[t.Item] = []
         self.events: list[t.Event] = []
-        self.open: Draft | None = None
+        self.open: ItemDraft | None = None
         self.next_number = itertools.count().__next__
         self._suffix = response_id.removeprefix("resp_")
 
@@ -51,7 +44,7 @@ class Output:
         events, self.events = self.events, []
         return events
 
-    def begin(self, block: ItemBlock) -> Draft:
+    def begin(self, block: ItemBlock, reply_id: str | None) -> ItemDraft:
         assert self.open is None, "items do not overlap"
         index = len(self.items)
         item = _empty_item(block, f"{self._suffix}_{index}")
@@ -60,10 +53,10 @@ class Output:
         if isinstance(block, TextBlock | ThinkingBlock):
             part = t.OutputText("") if isinstance(block, TextBlock) else t.ReasoningText("")
             self.events.append(t.ContentPartAdded(self.next_number(), item.id, index, part))
-        self.open = Draft(type(block), index, item)
+        self.open = ItemDraft(block, index, item)
         return self.open
 
-    def extend(self, draft: Draft, piece: str) -> None:
+    def extend(self, draft: ItemDraft, piece: str) -> None:
         if piece:
             draft.pieces.append(piece)
             if delta := _DELTAS.get(draft.kind):
@@ -93,7 +86,7 @@ class Output:
         draft.pieces = [text]
         emit(t.OutputItemDone(number(), draft.index, item))
 
-    def withdraw(self, draft: Draft) -> None:
+    def withdraw(self, draft: ItemDraft) -> None:
         """Empty an item in the final output. It keeps its place, so that indices stay true."""
         if draft is self.open:
             self.close("incomplete")

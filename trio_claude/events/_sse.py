@@ -31,11 +31,17 @@ def to_sse(event: Event, dialect: Literal["openresponses", "openai"] = "openresp
         raise ValueError(f"dialect must be 'openresponses' or 'openai', not {dialect!r}.")
     name = _NAMES[dialect].get(event.type, event.type)
     changed = dialect == "openai" and (name != event.type or isinstance(event, TerminalEvent))
-    data = msgspec.json.encode(_for_openai(event, name) if changed else event)
+    data = one_line(_for_openai(event, name) if changed else event)
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), data)
+
+
+def one_line(value: object) -> bytes:
+    """As JSON that no client takes for more than one line."""
+    data = msgspec.json.encode(value)
     if not data.isascii():
         for char, escape in _LINE_BREAKS.items():
             data = data.replace(char, escape)
-    return b"event: %b\ndata: %b\n\n" % (name.encode(), data)
+    return data
 
 
 def _for_openai(event: Event, name: str) -> dict[str, Any]:

@@ -1,27 +1,19 @@
-"""A turn's messages to Open Responses events.
-
-The CLI sends each block twice: as deltas, and then whole in an `AssistantMessage`. The whole
-block confirms the streamed one, so an item stays open until it comes. A whole block that was
-never streamed is an item of its own, and a streamed one that is never confirmed was cut off.
-"""
+"""A turn's messages to Open Responses events."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from .._errors import ClaudeError, ProcessError
-from .._protocol.messages import stream as s
-from .._protocol.messages.blocks import TextBlock, ThinkingBlock, ToolResultBlock, ToolUseBlock
-from .._protocol.messages.conversation import AssistantMessage, Message, PartialMessage, UserMessage
+from .._protocol.messages.blocks import TextBlock
+from .._protocol.messages.conversation import Message
 from .._protocol.messages.result import ResultMessage, TurnFailedError, failure_of
-from .._protocol.messages.system import ApiRetryMessage, ModelFallbackMessage
 from . import _types as t
-from ._output import Draft, ItemBlock, Output
-from ._text import same_reply
+from ._blocks import BlockReader
+from ._output import Output
 
 
 class Translator:
@@ -36,14 +28,7 @@ class Translator:
         self.ended = False
         self._output = Output(id)
         self._output.events.append(t.ResponseCreated(self._output.next_number(), self.response))
-        self._model = model
-        # Of the reply being streamed: its id, its blocks by index, and those not yet confirmed.
-        self._reply_id: str | None = None
-        self._streamed: list[tuple[int, Draft]] = []
-        self._unconfirmed: list[Draft] = []
-        # A tool can finish while the model is still writing. Its item waits for the open one.
-        self._tool_results: list[tuple[ToolResultBlock, str | None]] = []
-        self._by_message: dict[str | None, list[Draft]] = defaultdict(list)  # by its uuid
+        self._blocks = BlockReader(self._output, model)
 
     def start(self) -> list[t.Event]:
         """Return `response.created`. If this is not called, the first `feed` returns it."""
@@ -51,28 +36,12 @@ class Translator:
 
     def feed(self, message: Message) -> list[t.Event]:
         """Return the events that this message gives rise to."""
-        if self.ended or getattr(message, "parent_tool_use_id", None):
+        if self.ended:
             pass
-        elif type(message) is PartialMessage:
-            self._on_partial(message)
-        elif isinstance(message, AssistantMessage):
-            self._retract(message.supersedes or ())
-            if message.error is None:  # else it is the CLI's error text, and the result follows
-                self._on_whole_blocks(message)
-        elif isinstance(message, UserMessage):
-            self._tool_results += [
-                (b, message.uuid) for b in message.content if isinstance(b, ToolResultBlock)
-            ]
-            if message.text:  # a notice, which is all that older CLIs say of a cut-off block
-                self._drop_open()
-            elif self._output.open is None:
-                self._close("completed")
-        elif isinstance(message, ModelFallbackMessage):
-            self._retract(message.retracted_message_uuids)
-        elif isinstance(message, ApiRetryMessage):
-            self._drop_open()
         elif isinstance(message, ResultMessage):
             self._on_result(message)
+        else:
+            self._blocks.feed(message)
         return self._output.take_events()
 
     def fail(self, error: ClaudeError) -> list[t.Event]:
@@ -81,113 +50,17 @@ class Translator:
             self._fail(error)
         return self._output.take_events()
 
-    def _on_partial(self, message: PartialMessage) -> None:
-        match message.event:
-            case s.ContentBlockDelta(delta, index):
-                self._on_delta(delta, index)
-            case s.ContentBlockStart(block, index):
-                self._close("completed")
-                if isinstance(block, ItemBlock):
-                    draft = self._begin_streamed(block, index)
-                    if not isinstance(block, ToolUseBlock):  # whose input starts as {}
-                        self._output.extend(draft, _body(block))
-            case s.MessageStart() as start:
-                self._drop_open()
-                self._reply_id, self._streamed, self._unconfirmed = start.message_id, [], []
-                self._model = start.model or self._model
-            case s.MessageStop() if message.abandoned_blocks:
-                for index, draft in self._streamed:
-                    if index >= message.abandoned_blocks.from_block_index:
-                        self._output.withdraw(draft)
-                self._unconfirmed = []
-                self._close("incomplete")
-            case s.MessageDelta() as tail if tail.stop_reason:
-                self._close("completed")
-
-    def _on_delta(self, delta: s.Delta, index: int) -> None:
-        draft = self._output.open
-        kind: type[TextBlock | ThinkingBlock]
-        if type(delta) is s.TextDelta:
-            kind, piece = TextBlock, delta.text
-        elif type(delta) is s.ThinkingDelta:
-            kind, piece = ThinkingBlock, delta.thinking
-        else:
-            if type(delta) is s.InputJsonDelta and draft and draft.kind is ToolUseBlock:
-                self._output.extend(draft, delta.partial_json)
-            return
-        if draft is None or draft.kind is not kind:  # a capture may lack the block's start
-            self._close("completed")
-            draft = self._begin_streamed(kind(""), index)
-        self._output.extend(draft, piece)
-
-    def _begin_streamed(self, block: ItemBlock, index: int) -> Draft:
-        draft = self._output.begin(block)
-        self._streamed.append((index, draft))
-        self._unconfirmed.append(draft)
-        return draft
-
-    def _on_whole_blocks(self, message: AssistantMessage) -> None:
-        self._model = message.model or self._model
-        if not same_reply(self._reply_id, message.message_id):  # a retry without streaming
-            self._drop_open()
-            self._unconfirmed = []
-        for block in message.content:
-            if not isinstance(block, ItemBlock):
-                continue
-            draft = self._confirm(block)
-            if draft is None:
-                self._close("completed")
-                draft = self._output.begin(block)
-            self._by_message[message.uuid].append(draft)
-            if draft is self._output.open:
-                whole, so_far = _body(block), draft.text
-                if whole.startswith(so_far):
-                    self._output.extend(draft, whole[len(so_far) :])
-                elif not isinstance(block, ToolUseBlock):  # the same JSON may be spelt otherwise
-                    draft.pieces = [whole]
-                self._close("incomplete" if message.aborted else "completed")
-
-    def _confirm(self, block: ItemBlock) -> Draft | None:
-        """Find the streamed block that a whole one repeats."""
-        for draft in self._unconfirmed:
-            if draft.kind is type(block) and (draft is self._output.open or _repeats(block, draft)):
-                self._unconfirmed.remove(draft)
-                return draft
-        return None
-
-    def _retract(self, uuids: Sequence[str]) -> None:
-        self._tool_results = [each for each in self._tool_results if each[1] not in uuids]
-        for uuid in uuids:
-            for draft in self._by_message.pop(uuid, ()):
-                self._output.withdraw(draft)
-
-    def _drop_open(self) -> None:
-        if self._output.open:
-            self._output.withdraw(self._output.open)
-        self._close("incomplete")
-
-    def _close(self, status: t.Status) -> None:
-        self._output.close(status)
-        while self._tool_results:
-            self._add_whole(*self._tool_results.pop(0))
-
-    def _add_whole(self, block: ItemBlock, uuid: str | None = None) -> None:
-        draft = self._output.begin(block)
-        self._by_message[uuid].append(draft)
-        self._output.extend(draft, _body(block))
-        self._output.close("completed")
-
     def _on_result(self, result: ResultMessage) -> None:
         if result.interrupted or result.deferred:
-            self._close("incomplete")
+            self._blocks.close("incomplete")
             details = t.IncompleteDetails("deferred" if result.deferred else "interrupted")
             self._end(t.ResponseIncomplete, result, status="incomplete", incomplete_details=details)
         elif failure := failure_of(result):
             self._fail(failure)
         else:
-            self._close("completed")
+            self._blocks.close("completed")
             if result.text and not any(type(i) is t.MessageItem for i in self._output.items):
-                self._add_whole(TextBlock(result.text))  # such as structured output
+                self._blocks.add_whole(TextBlock(result.text))  # such as structured output
             completed_at = self.response.created_at + int(result.duration_ms / 1000)
             self._end(t.ResponseCompleted, result, status="completed", completed_at=completed_at)
 
@@ -196,7 +69,7 @@ class Translator:
         code = (result and result.terminal_reason) or type(error).__name__
         # Events are forwarded to clients, and the lines after the first may be the CLI's stderr.
         cause = t.ResponseError(code, str(error).partition("\n")[0])
-        self._close("incomplete")
+        self._blocks.close("incomplete")
         self._end(t.ResponseFailed, result, status="failed", error=cause)
 
     def _end(self, event: type[t.TerminalEvent], result: ResultMessage | None, **own: Any) -> None:
@@ -205,7 +78,7 @@ class Translator:
             own["metadata"] = {key: str(value) for key, value in known.items() if value is not None}
             own["usage"] = _usage(result)
         self.response = msgspec.structs.replace(
-            self.response, model=self._model, output=self._output.items, **own
+            self.response, model=self._blocks.model, output=self._output.items, **own
         )
         self.ended = True
         self._output.events.append(event(self._output.next_number(), self.response))
@@ -223,24 +96,6 @@ def translate(messages: Iterable[Message]) -> Iterator[t.Event]:
         if translator.ended:
             return
     yield from translator.fail(ProcessError("The stream ended before the turn's result."))
-
-
-def _body(block: ItemBlock) -> str:
-    match block:
-        case TextBlock() | ToolResultBlock():
-            return block.text
-        case ThinkingBlock():
-            return block.thinking
-        case ToolUseBlock():
-            return msgspec.json.encode(block.input).decode()
-        case _:
-            return ""
-
-
-def _repeats(block: ItemBlock, draft: Draft) -> bool:
-    if isinstance(block, ToolUseBlock):
-        return isinstance(draft.item, t.FunctionCallItem) and draft.item.call_id == block.id
-    return draft.text == _body(block)
 
 
 def _usage(result: ResultMessage) -> t.ResponseUsage:
