@@ -103,16 +103,9 @@ class Chats:
         Raises `LookupError` if the call is not pending. Cancelled before the turn has gone on, it
         leaves the call pending.
         """
-        turn = ChatTurn(conversation_id(key), call_id, verdict=check_verdict(decision))
-        self._host.check(turn.conversation, "decide in")
-        while (other := self._current(turn.conversation)) and other.verdict and not other.shared:
-            await other.started.wait()  # which may yet be cancelled
-        if call_id not in [call.id for call in await self.pending(key)]:
-            raise not_pending(call_id)
-        if self._current(turn.conversation):  # somebody was quicker
-            return await self.decide(key, call_id, decision)
-        self._host.submit(key, turn, "wait")
-        return await _started(turn)
+        if turn := await self._submit_decision(key, call_id, check_verdict(decision)):
+            return await _started(turn)
+        raise not_pending(call_id)
 
     async def history(self, key: Key) -> Sequence[UserMessage | AssistantMessage]:
         """Return the messages to show: all of the chat, without the CLI's own notices.
@@ -137,16 +130,30 @@ class Chats:
         self._host.submit(key, turn, _check_if_busy("if_busy", if_busy))
         return turn
 
+    async def _submit_decision(self, key: Key, call: str, verdict: Allow | Deny) -> ChatTurn | None:
+        """`None`: it is not pending."""
+        turn = ChatTurn(conversation_id(key), call, verdict=verdict)
+        self._host.check(turn.conversation, "decide in")
+        while (other := self._current(turn.conversation)) and other.verdict and not other.shared:
+            await other.started.wait()  # which may yet be cancelled
+        if call not in [each.id for each in await self.pending(key)]:
+            return None
+        if self._current(turn.conversation):  # somebody was quicker
+            return await self._submit_decision(key, call, verdict)
+        self._host.submit(key, turn, "wait")
+        return turn
+
     def _current(self, conversation: str) -> ChatTurn | None:
         return next((each for each in self._host.turns_of(conversation) if not each.is_over), None)
 
-    async def _view(self, key: Key) -> View:
+    async def _view(self, key: Key, turn: ChatTurn | None = None) -> View:
+        """Up to the output of `turn`, which by default is the current one."""
         id, storage = conversation_id(key), await self._setup.storage_for(key)
-        while (turns := self._host.turns_of(id)) and turns[0].is_over:
+        while not turn and (turns := self._host.turns_of(id)) and turns[0].is_ending:
             if self._host.is_calling(id):  # which that turn may be waiting for
                 break
             await turns[0].done.wait()
-        turn = self._current(id)
+        turn = turn or self._current(id)
         if not (data := await storage.read()):
             await trio.lowlevel.checkpoint()
             return view_of(id, data, turn)

@@ -44,6 +44,16 @@ class ChatTurn(Ticket):
             self.error, self.is_over = self.error or error, True
             self.starting.cancel()
 
+    def abandon(self) -> None:
+        """Its caller has left. A prompt that has its place still enters the history."""
+        if self.verdict or not self.called.is_set():
+            self.withdraw()
+        self.stop_wanted.set()
+
+    @property
+    def is_ending(self) -> bool:
+        return self.is_over or (self.stop_wanted.is_set() and self.started.is_set())
+
     async def stop_when_wanted(self, shared: SharedTurn) -> None:
         await self.stop_wanted.wait()
         if self.verdict is None:

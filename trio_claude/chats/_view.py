@@ -15,6 +15,7 @@ class View(NamedTuple):
     messages: Sequence[UserMessage | AssistantMessage]
     pending: Sequence[ToolUseBlock]
     decisions: Mapping[str, Decision]  # by call
+    is_running: bool = True
 
 
 def view_of(conversation: str, data: bytes, turn: ChatTurn | None) -> View:
@@ -24,9 +25,10 @@ def view_of(conversation: str, data: bytes, turn: ChatTurn | None) -> View:
         return View(past.messages, [], past.decisions | {call: Decision.of(call, turn.verdict)})
     past = Past(conversation, data)
     if turn is None:
-        return View(past.messages, past.pending, past.decisions)
+        return View(past.messages, past.pending, past.decisions, is_running=False)
     uuid = turn.shared.prompt_id if turn.shared else None
     id = uuid if turn.id is None else turn.id
-    past = Past(conversation, past.before_prompt(id).applied_to(data))
+    known_as = uuid if uuid in past.prompts else id  # a new file may not have its name yet
+    past = Past(conversation, past.before_prompt(known_as).applied_to(data))
     name(prompt := UserMessage(turn.prompt, None, conversation, uuid), id)  # type: ignore[arg-type]
     return View([*past.messages, prompt], [], past.decisions)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from ..values.base import Unknown, Value
 
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 class TextBlock(Value, frozen=True, tag="text"):
@@ -116,10 +116,10 @@ def attachment(path: str | os.PathLike[str]) -> ImageBlock | DocumentBlock:
     file = Path(path)
     # Python's table of types has WebP only from 3.13.
     media_type = "image/webp" if file.suffix.lower() == ".webp" else mimetypes.guess_type(file)[0]
-    if media_type not in (*_IMAGE_TYPES, "application/pdf"):
+    if media_type not in (*IMAGE_TYPES, "application/pdf"):
         raise ValueError(
             f"Cannot attach {file}: its name must end in .png, .jpg, .gif, .webp or .pdf. "
             "Put the contents of a text file in the prompt instead."
         )
     source = Source("base64", media_type, base64.b64encode(file.read_bytes()).decode())
-    return ImageBlock(source) if media_type in _IMAGE_TYPES else DocumentBlock(source, file.name)
+    return ImageBlock(source) if media_type in IMAGE_TYPES else DocumentBlock(source, file.name)

@@ -41,6 +41,9 @@ class Backlog(Generic[T]):
     def held(self) -> list[tuple[T, int]]:
         return list(self._items.values())
 
+    def since(self, number: int, most: int) -> list[T]:
+        return [self._items[each][0] for each in range(number, min(number + most, self.count))]
+
     async def get(self, number: int, pacer: Pacer) -> T | None:
         """Wait for that item. `None`: the sequence has ended without it."""
         await pacer.pace()

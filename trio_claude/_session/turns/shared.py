@@ -19,6 +19,8 @@ from .active import ActiveTurn
 from .backlog import Backlog, dropped
 from .views import ActivityStream, TextStream
 
+_BATCH = 256
+
 
 class History:
     """What a shared turn has produced. Events are made only once somebody has asked for them."""
@@ -137,6 +139,20 @@ class _Messages(_Cursor):
             message = await self._history.active.result()
         self._number += 1
         return message
+
+
+class Batches(_Cursor):
+    """For a reader whose every read is costly, as one with a time limit is."""
+
+    def __init__(self, turn: SharedTurn) -> None:
+        super().__init__(turn._history)  # noqa: SLF001 (its own module)
+
+    async def take(self) -> list[Message]:
+        """The next messages. None are left once the result is due, and that is not among them."""
+        await self._history.messages.get(self._number, self)
+        batch = self._history.messages.since(self._number, _BATCH)
+        self._number += len(batch)
+        return batch
 
 
 class _Events(_Cursor):
