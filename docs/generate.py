@@ -66,6 +66,8 @@ GROUPS = {
         "Blocking chats": "open_chats Chats",
     },
     "trio_claude.chats": {"Many conversations, by key": "open_chats Chats"},
+    "trio_claude.web.vercel": {"For useChat": "respond reconnect history"},
+    "trio_claude.web.ag_ui": {"For AG-UI clients": "respond history"},
     "trio_claude.events": {
         "Serving and translating": "to_sse SSE_DONE translate Translator json_schema",
         "Events": """Event OutputTextDelta OutputTextDone ReasoningDelta ReasoningDone
@@ -179,6 +181,7 @@ def _describe_class(path: Path, cls: ast.ClassDef) -> Iterator[str]:
         "Turn",
         "SharedTurn",
         "Pool",
+        "Chats",
         "ScriptedModel",
     ):
         yield f"`{_signature(builder, cls.name)}`"

@@ -27,6 +27,9 @@ MODULES = [
             "sync",
             "testing",
             "testing.fixtures",
+            "web",
+            "web.ag_ui",
+            "web.vercel",
         ]
     ),
 ]
