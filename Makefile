@@ -2,11 +2,14 @@
 PYTHON ?= python3
 OLDEST_CLI = 2.1.285
 PYTEST = -m pytest -n 2
-ALL_EXTRAS = --editable ".[cli,testing,gateway,mcp,otel,postgres]"
+ALL_EXTRAS = --editable ".[cli,testing,gateway,mcp,otel,postgres,web]"
 DEMO_EXTRAS = --editable ".[cli,testing]"
+WEB_EXTRAS = --editable ".[cli,testing,web]" fastapi uvicorn
+NPM_INSTALL = npm install --no-package-lock --no-fund --no-audit --loglevel=error
+PAGE = docs/examples/web
 
-.PHONY: demo test check format test-oldest-cli test-lowest test-python test-package bench soak \
-	docs fixtures clean
+.PHONY: demo demo-web test test-web check format test-oldest-cli test-lowest test-python \
+	test-package bench soak docs fixtures clean
 
 # $(call environment,DIRECTORY,PYTHON,PIP ARGUMENTS); dependency groups need pip 25.1.
 define environment
@@ -25,11 +28,28 @@ endef
 .venv-trio-typing/.ready: pyproject.toml
 	$(call environment,.venv-trio-typing,$(PYTHON),--editable . --group trio-typing)
 
+.venv-demo-web/.ready: pyproject.toml
+	$(call environment,.venv-demo-web,$(PYTHON),$(WEB_EXTRAS))
+
+%/node_modules/.ready: %/package.json
+	cd $* && $(NPM_INSTALL)
+	touch $@
+
+$(PAGE)/public/page.js: $(PAGE)/page.jsx $(PAGE)/node_modules/.ready
+	cd $(PAGE) && npm run build
+
 demo: .venv-demo/.ready
 	.venv-demo/bin/trio-claude demo
 
+demo-web: .venv-demo-web/.ready $(PAGE)/public/page.js
+	.venv-demo-web/bin/python $(PAGE)/demo.py
+
 test: check
 	.venv/bin/python $(PYTEST)
+
+test-web: .venv/.ready tests/web/clients/node_modules/.ready $(PAGE)/public/page.js
+	command -v chromium || bash .ci/install chromium
+	.venv/bin/python $(PYTEST) --web tests/web/clients
 
 check: .venv/.ready .venv-trio-typing/.ready
 	.venv/bin/ruff check
@@ -73,3 +93,4 @@ fixtures: .venv/.ready
 
 clean:
 	rm -rf .venv* .cli .*_cache .hypothesis
+	rm -rf $(PAGE)/node_modules $(PAGE)/public/page.js tests/web/clients/node_modules

@@ -13,6 +13,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--cli", help="the CLI to test against, in place of the wheel's")
+    parser.addoption("--web", action="store_true", help="run the npm chat clients and a browser")
 
 
 def pytest_configure(config):
