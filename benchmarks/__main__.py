@@ -15,7 +15,7 @@ from pathlib import Path
 
 import trio
 
-from . import batches, chats, conversations, earlier, starting, streaming
+from . import batches, chats, conversations, earlier, starting, streaming, web
 from .cancelling import cancelling
 from .chart import chart
 from .clients import replayer_options, scrub_environment
@@ -42,6 +42,7 @@ GROUPS = (
     "aio",
     "batch",
     "chats",
+    "web",
 )
 
 
@@ -96,6 +97,12 @@ async def _group(group: str, size: Size) -> list[Row]:
         case "chats":
             timed = await chats.turns(size(101, 1), size(21, 1))
             return [*timed, await chats.many_keys(size(100_000, 20))]
+        case "web":
+            return [
+                *await web.translating(await corpus("deltas"), size(31, 1)),
+                await web.open_streams(size(200, 3)),
+                await web.leaving(size(5, 1)),
+            ]
     raise ValueError(f"There is no group {group}.")
 
 

@@ -41,6 +41,7 @@ ROWS = {
     "aio": ["asyncio, deltas", "sync, deltas", "asyncio, paced", "sync, paced"],
     "batch": ["over fresh sessions", "over the SDK's query", "in a new folder", "Dask, 1 worker"],
     "chats": [*["warm turn", "cold turn"] * 2, "Memory after"],
+    "web": ["Vercel bytes", "AG-UI bytes", "open streams", "Closed connection"],
 }
 SOAK_ROWS = {
     "cancel": [
@@ -55,7 +56,7 @@ SOAK_ROWS = {
     "chats": ["the bot is killed", "two hosts"],
     "pairs": ["Pairs of features"],
 }
-STREAMING = "decode pipe paced fleet views aio"
+STREAMING = "decode pipe paced fleet views aio web"
 OTHERS = {
     "growth start": (),
     "cancel gateway batch": (),
