@@ -1,6 +1,7 @@
 """Keys, ids and what a chat remembers, on the real CLI."""
 
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -10,8 +11,9 @@ import trio
 
 import trio_claude as tc
 from tests.chats.agent import hanging, prompts, said
-from tests.support import needs, until
+from tests.support import needs, transcript, until, write
 from trio_claude.chats import open_chats
+from trio_claude.chats._undo import recover
 from trio_claude.conversations import Conversations
 from trio_claude.launchers import Bubblewrap, Remote
 from trio_claude.testing import FakeCLI, StructuredOutput
@@ -95,6 +97,50 @@ async def test_a_replacement_that_never_starts_replaces_nothing(model, kept):
             assert said(await chats.history("a")) == ["1", "1"]
     async with open_chats(options, size=1) as chats:
         assert (await chats.ask("a", "2")).text == "1|2"
+
+
+async def test_a_replacement_that_a_hook_blocks_replaces_nothing(model, kept):
+    moderate = tc.Hook(
+        "UserPromptSubmit", lambda it: tc.Deny("No.") if it.prompt == "bad" else None
+    )
+    async with open_chats(model.options(**kept, hooks=[moderate]), size=1) as chats:
+        await chats.ask("a", "1", id="x")
+        for id in "y", "x":
+            with pytest.raises(tc.TurnFailedError, match="did not reach"):
+                await chats.ask("a", "bad", id=id)
+            assert said(await chats.history("a")) == ["1", "1"]
+        assert (await chats.ask("a", "2")).text == "1|2"
+        assert said(await chats.history("a")) == ["1", "1", "2", "1|2"]
+
+
+@pytest.mark.parametrize(("prompt", "left"), [("held", ["1", "2"]), ("hang", ["1", "hang"])])
+async def test_a_host_that_dies_leaves_the_old_prompt_or_the_new(model, tmp_path, prompt, left):
+    async def hold(submitted):
+        if submitted.prompt == "held":
+            held.set()
+            await trio.sleep_forever()
+
+    home, held = model.cwd.parent / "home", trio.Event()
+    options = model.options(hooks=[tc.Hook("UserPromptSubmit", hold)])
+    async with open_chats(options, size=1) as chats:
+        for text in "12":
+            await chats.ask("a", text, id=text)
+        await chats.start_turn("a", prompt, id="2")
+        await until(lambda: held.is_set() or '"content":"hang"' in transcript(model))
+        shutil.copytree(home / ".claude/projects", tmp_path / "as it was left")
+    shutil.rmtree(home / ".claude/projects")
+    shutil.copytree(tmp_path / "as it was left", home / ".claude/projects")
+    async with open_chats(options, size=1) as chats:
+        assert [text for _, text in prompts(await chats.history("a"))] == left
+        assert (await chats.ask("a", "3")).text == "|".join([*left, "3"])
+        assert [*home.rglob("trio-claude-undo*")] == []
+
+
+def test_what_version_1_cut_off_is_put_back(tmp_path):
+    write(path := tmp_path / "id.jsonl", "kept\nnew\n")
+    write(tmp_path / "id/trio-claude-undo", '{"version":1,"keep":5}\ncut off\n')
+    recover(path)
+    assert path.read_text() == "kept\ncut off\n"
 
 
 async def test_in_mid_turn_the_history_ends_where_the_running_turn_begins(model, kept):

@@ -14,9 +14,8 @@ from .._groups import lone_error
 from .._open import connect_with
 from .._options.options import Options
 from .._pool.slots import Slots
-from .._protocol.decoding.lines import Frame
 from .._protocol.messages.result import ResultMessage
-from .._protocol.state import Phase, Prompt
+from .._protocol.state import Prompt
 from .._session.seam.extension import Extension
 from .._session.session import Session
 from ..conversations._saver import Saver
@@ -62,15 +61,14 @@ class ChatCLI(Extension):
         except ClaudeError as error:
             return error
         self._prompt = prompt
+        self.storage.expect(prompt.id)
         return None
-
-    def on_output(self, data: bytes, frames: list[Frame]) -> None:
-        if self._prompt and self._prompt.phase is not Phase.ENDED:
-            self.storage.confirm()
 
     def on_turn_end(self, prompt: Prompt) -> None:
         if self.turn and prompt is self._prompt:
             self.turn.is_over = True
+            if (result := prompt.result) and result.num_turns and not result.interrupted:
+                self.storage.confirm()
 
     async def before_result(self, result: ResultMessage) -> None:
         """Whoever is told of the result may go straight to another host."""

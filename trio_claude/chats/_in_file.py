@@ -13,10 +13,12 @@ import trio
 from .._errors import log
 from .._options.options import Options
 from .._protocol.errors import ConversationNotFoundError, StoreError
+from ..conversations._branching import line_of
 from ..conversations._in_directory import InDirectory
 from ..conversations._plain_copies import Place
 from ._past import Change
 from ._storage import ChatStorage
+from ._undo import change_file, read_whole, recover, settle
 
 T = TypeVar("T")
 
@@ -30,14 +32,20 @@ class ChatInFile(ChatStorage):
         self._path: Path | None = None
         self._unwritten = b""  # a new chat has no file until the CLI has made it
         self._undo: Change | None = None
+        self._expected: str | None = None
+        self._is_confirmed = False
         self._size: int | None = None  # after our last turn
 
     async def read(self) -> bytes:
-        return await self._in_thread(lambda: path.read_bytes() if (path := self._find()) else b"")
+        return await self._in_thread(lambda: read_whole(path) if (path := self._find()) else b"")
 
     async def take(self) -> bool:
-        size = await self._in_thread(self._current_size)
-        return size == self._size
+        def is_unchanged() -> bool:
+            if path := self._find():
+                recover(path)
+            return self._current_size() == self._size
+
+        return await self._in_thread(is_unchanged)
 
     async def keep_up(self) -> None:
         while True:
@@ -46,9 +54,9 @@ class ChatInFile(ChatStorage):
                 await self.add(b"")
 
     async def prepare(self, change: Change) -> tuple[Options, None]:
-        if self._path is None:
+        if (path := self._path) is None:
             return self.options.replace(session_id=self.id), None
-        await self._in_thread(lambda: self._apply(change))
+        self._undo = await self._in_thread(lambda: change_file(path, change))
         return self.options.replace(resume=self.id), None
 
     async def add(self, entry: bytes) -> None:
@@ -59,16 +67,21 @@ class ChatInFile(ChatStorage):
         finally:
             self._unwritten += lines
 
+    def expect(self, prompt_uuid: str) -> None:
+        self._expected = prompt_uuid
+
     def confirm(self) -> None:
-        self._undo = None
+        self._is_confirmed = True
 
     async def give_back(self) -> bool:
         try:
             await self.add(b"")
+            if self._undo and self._is_confirmed:
+                await self._in_thread(self._settle)
             self._size = await self._in_thread(self._current_size)
         except StoreError:
             return False
-        return True
+        return self._undo is None
 
     async def delete(self) -> None:
         await self._in_thread(lambda: self._place.erase(self.id))
@@ -76,13 +89,11 @@ class ChatInFile(ChatStorage):
     async def close(self) -> None:
         with trio.CancelScope(shield=True):  # bounded by one write to a local file
             try:
-                if undo := self._undo:
-                    await self._in_thread(lambda: self._apply(undo))
-                else:
-                    await self.add(b"")
+                await self.add(b"")
+                if self._undo:
+                    await self._in_thread(self._settle)
             except StoreError as error:
                 log.warning("%s", error)
-        self._undo = None
 
     def _find(self) -> Path | None:
         with suppress(ConversationNotFoundError):
@@ -95,13 +106,11 @@ class ChatInFile(ChatStorage):
         self._path = None
         return None
 
-    def _apply(self, change: Change) -> None:
-        with open(str(self._path), "r+b") as file:
-            file.seek(change.keep)
-            self._undo = Change(change.keep, file.read())
-            file.seek(change.keep)
-            file.write(change.more)
-            file.truncate()
+    def _settle(self) -> None:
+        undo, self._undo = self._undo, None
+        if path := self._path:
+            has_prompt = self._expected and line_of(path.read_bytes(), self._expected)
+            settle(path, None if self._is_confirmed or has_prompt else undo)
 
     def _append(self, lines: bytes) -> bytes:
         """Returns what is still unwritten."""

@@ -13,6 +13,7 @@ from .._options.options import Options
 from .._options.store import Record, Store
 from .._process.launch import Launch
 from .._protocol.errors import StoreError
+from ..conversations._branching import line_of
 from ..conversations._files import TRANSCRIPT, Files, cut_record, files_of
 from ..conversations._in_store import erase
 from ..conversations._opening import Opening, resuming
@@ -28,6 +29,12 @@ class _TurnWriter(Writer):
 
     is_in_turn = False
     is_finished = False
+    expected: str | None = None  # the prompt with which the turn begins
+
+    def add(self, record: Record) -> None:
+        super().add(record)
+        if self.expected and line_of(record.data, self.expected):
+            self.is_in_turn, self.expected = True, None
 
     @property
     def behind(self) -> bool:
@@ -52,12 +59,13 @@ class _TurnWriter(Writer):
     def let_go(self) -> None:
         """The lease is the chat's, and not the session's."""
 
-    def give_back(self) -> None:
+    def give_back(self) -> bool:
         with self._lock:
             if self.behind:
                 self.save()
-            self.is_in_turn = False
+            has_begun, self.is_in_turn, self.expected = self.is_in_turn, False, None
             super().let_go()
+            return has_begun
 
     def finish(self) -> None:
         with self._lock:
@@ -118,15 +126,17 @@ class ChatInStore(ChatStorage):
         if entry:
             self._writer.add(Record(TRANSCRIPT, entry))
 
+    def expect(self, prompt_uuid: str) -> None:
+        self._writer.expected = prompt_uuid
+
     def confirm(self) -> None:
         self._writer.is_in_turn = True
 
     async def give_back(self) -> bool:
         try:
-            await call_store(self._writer.give_back)
+            return await call_store(self._writer.give_back)
         except StoreError:  # if the turn is not saved, its caller has been told
             return False
-        return True
 
     async def delete(self) -> None:
         if (lease := self._writer.lease) and lease.length:

@@ -128,6 +128,10 @@ class Past:
         return denial + leaf_entry("user", self._conversation, leaf, message=message)
 
 
+def has_named_prompt(data: bytes) -> bool:
+    return any(line_of(data, name.prompt) for name, _ in entries_of(data, _NAME, _Name))
+
+
 def is_prompt(message: UserMessage) -> bool:
     return not any(type(block) is ToolResultBlock for block in message.content)
 

@@ -35,11 +35,14 @@ class ChatStorage:
     async def add(self, entry: bytes) -> None:
         """Add a line to the transcript."""
 
+    def expect(self, prompt_uuid: str) -> None:
+        """The change holds once the transcript has this prompt. Otherwise `close` undoes it."""
+
     def confirm(self) -> None:
-        """The turn is under way. Until now, `close` would have undone the change."""
+        """The change holds in any case."""
 
     async def give_back(self) -> bool:
-        """Save the turn and stop being the writer. Returns whether that has worked."""
+        """Save the turn and stop being the writer. Returns whether the CLI may serve another."""
         return True
 
     async def delete(self) -> None:
