@@ -35,9 +35,16 @@ async def connect(nursery: trio.Nursery, options: Options | None = None) -> Sess
 
 
 async def connect_with(
-    nursery: trio.Nursery, options: Options, *more: Extension, saver: Saver | None = None
+    nursery: trio.Nursery,
+    options: Options,
+    *more: Extension,
+    saver: Saver | None = None,
+    decided: str | None = None,
 ) -> Session:
-    """`connect`, with `more` extensions after those of the options, and a `saver` for its store."""
+    """`connect`, with `more` extensions after those of the options.
+
+    A chat brings its own `saver` for the store, and the id of the call that it has `decided`.
+    """
     if options.enable_file_checkpointing:
         from ._extensions.undo import with_hooks
 
@@ -47,12 +54,12 @@ async def connect_with(
         from .gateway._extension import with_gateway
 
         for_the_cli, first = await with_gateway(options)
-    extensions = [*first, *_extensions(options, saver), *more]
+    extensions = [*first, *_extensions(options, saver, decided), *more]
     session: Session = await nursery.start(run_session, for_the_cli, extensions)
     return session
 
 
-def _extensions(options: Options, saver: Saver | None) -> Iterator[Extension]:
+def _extensions(options: Options, saver: Saver | None, decided: str | None) -> Iterator[Extension]:
     """In the order in which they are entered and asked. Each is imported only when it is used."""
     if any(budget and budget.hard for budget in (options.budget, *budgets_in_force.get())):
         from ._extensions.hard_budget import HardBudgets
@@ -71,7 +78,7 @@ def _extensions(options: Options, saver: Saver | None) -> Iterator[Extension]:
     if options.hooks or has_history(options):  # so a call may be deferred
         from ._extensions.once import Once
 
-        yield Once(saver)
+        yield Once(saver, options.resume if options.fork_session else None, decided)
     if options.tracing:
         from ._extensions.tracing import Tracing
 

@@ -10,6 +10,7 @@ import trio_claude as tc
 from tests.chats.agent import said
 from tests.support import bash, descendants, pid_in, skill, until
 from trio_claude.chats import open_chats
+from trio_claude.conversations import Conversations
 from trio_claude.testing import FakeCLI, ToolCall
 
 LOG = "run echo ran >> log"
@@ -168,12 +169,35 @@ async def test_the_gate_may_still_deny_an_approved_call(model):
 
 
 async def test_a_call_that_the_programs_own_hook_deferred_can_be_decided(model):
-    verdicts = iter([tc.Defer(), None])
-    hooks = [tc.Hook("PreToolUse", lambda call: next(verdicts))]
-    async with guarded(model, (), hooks=hooks, allowed_tools=["Bash"]) as chats:
+    async with guarded(model, (), hooks=[tc.Hook("PreToolUse", lambda call: tc.Defer())]) as chats:
         await chats.ask("a", LOG)
         assert "No." in (await settle(chats, "a", tc.Deny("No."))).text
+        model.add(bash("echo ran >> log"), bash("echo ran >> log; true"))
+        await chats.ask("a", "Go.")
+        assert (await settle(chats, "a", tc.Allow())).deferred
+    assert runs(model) == 1
+
+
+async def test_a_hook_sees_the_input_that_a_decision_has_changed(model):
+    def policy(call):
+        return tc.Deny("Never.") if "ran" in call.tool_input["command"] else None
+
+    async with guarded(model, hooks=[tc.Hook("PreToolUse", policy)]) as chats:
+        await chats.ask("a", "run touch fine")
+        assert "Never." in (await settle(chats, "a", tc.Allow({"command": LOG[4:]}))).text
     assert runs(model) == 0
+
+
+@pytest.mark.parametrize("way", ["fork", "fork_session", "resume"])
+async def test_outside_its_chat_a_pending_call_does_not_run(model, kept, way):
+    options = model.options(**kept, allowed_tools=["Bash"])
+    async with open_chats(options, size=1, needs_approval=["Bash"]) as chats:
+        id = (await chats.ask("a", LOG)).session_id
+        if way == "fork":
+            where = kept.get("store") or model.cwd.parent / "home/.claude"
+            id = await Conversations(where).fork(id)
+        await tc.ask("Sum up.", options.replace(resume=id, fork_session=way == "fork_session"))
+        assert (runs(model), len(await chats.pending("a"))) == (0, way != "resume")
 
 
 async def test_a_fake_with_a_store_has_approvals(store):
@@ -203,7 +227,9 @@ async def test_a_name_that_would_guard_nothing_is_refused(tools, says):
             pass
 
 
-@pytest.mark.parametrize("verdict", [True, tc.Defer(), tc.Allow(mode="plan"), tc.Deny(7)])
+@pytest.mark.parametrize(
+    "verdict", [True, tc.Defer(), tc.Allow(mode="plan"), tc.Deny(7), tc.Deny("No.", interrupt=True)]
+)
 async def test_what_is_no_decision_is_refused(verdict):
     async with open_chats(FakeCLI().options(), size=1) as chats:
         with pytest.raises(TypeError):

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
+from .._callbacks import calling
 from .._callbacks.hooks import Hook
 from .._callbacks.tools import PythonTool
 from .._errors import OptionsError
+from .._extensions.once import approval_entry
 from .._options import checks
 from .._options.options import Options
 from .._protocol.callbacks.hook_answers import hook_answer
-from .._protocol.callbacks.hooks import HookInput, HookReply, ToolHookInput
+from .._protocol.callbacks.hooks import HookInput, HookReply, ToolHookInput, hook_input
 from .._protocol.callbacks.mcp import PYTHON_SERVER
 from .._protocol.callbacks.patterns import tool_problem
 from .._protocol.callbacks.permissions import Allow, Defer, Deny
@@ -51,27 +55,35 @@ def check_verdict(verdict: object) -> Allow | Deny:
         raise TypeError(f"A decision is Allow() or Deny(message), not {verdict!r}.")
     if isinstance(verdict, Allow) and (verdict.mode or verdict.updated_permissions):
         raise TypeError("A decision is on one call. Leave out mode and updated_permissions.")
+    if isinstance(verdict, Deny) and verdict.interrupt:
+        raise TypeError("The CLI would ignore interrupt here. Cancel the turn that decide returns.")
     hook_answer(HookInput(event="PreToolUse"), verdict)
     return verdict
 
 
 def with_approvals(
-    options: Options, names: Sequence[str], decided: tuple[ToolUseBlock, Allow | Deny] | None = None
+    options: Options,
+    names: Sequence[str],
+    record: Callable[[bytes], Awaitable[None]],
+    decided: tuple[ToolUseBlock, Allow | Deny] | None = None,
 ) -> Options:
+    """`record` adds an entry to the transcript."""
     patterns = [
         f"{name}__.*" if _WHOLE_SERVER.fullmatch(name) else f"(?:{_PYTHON})?{name}"
         for name in names
     ]
     needs_approval = re.compile("|".join(patterns)).fullmatch
-    verdicts = {}
+    verdicts, hooks = {}, options.hooks
     if decided:  # which one of the program's own hooks may have deferred
         verdicts[decided[0].id] = decided[1]
         patterns.append(re.escape(decided[0].name))
+        hooks = [_after_decision(h, *decided) if h.event == "PreToolUse" else h for h in hooks]
 
     async def hold_for_approval(call: ToolHookInput) -> Allow | Deny | Defer | HookReply | None:
         verdict = verdicts.pop(call.tool_use_id or "", None)
-        if verdict is None:
-            return Defer() if needs_approval(call.tool_name) else None
+        if verdict is None and needs_approval(call.tool_name):
+            await record(approval_entry(call.tool_use_id))
+            return Defer()
         if isinstance(verdict, Allow) and options.can_use_tool:  # whose denial must still win
             return HookReply(updated_input=verdict.updated_input)
         return verdict
@@ -79,4 +91,18 @@ def with_approvals(
     if not patterns:
         return options
     hook = Hook("PreToolUse", hold_for_approval, matcher=f"^(?:{'|'.join(patterns)})$")
-    return options.replace(hooks=[*options.hooks, hook])
+    return options.replace(hooks=[*hooks, hook])
+
+
+def _after_decision(hook: Hook, decided: ToolUseBlock, verdict: Allow | Deny) -> Hook:
+    """It sees the input that will run. It may still deny the call, but not defer it again."""
+
+    async def callback(given: ToolHookInput) -> Any:
+        if given.tool_use_id != decided.id:
+            return await calling.call(hook.callback, given)
+        changed = verdict.updated_input if isinstance(verdict, Allow) else None
+        about = {} if changed is None else {"tool_input": dict(changed)}
+        reply = await calling.call(hook.callback, hook_input({**given.data, **about}))
+        return None if isinstance(reply, Defer) else reply
+
+    return replace(hook, callback=callback)

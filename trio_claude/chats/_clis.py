@@ -111,10 +111,13 @@ class CLIs:
         if len(staying) >= self._slots.size:
             next(each for each in staying if each.turn is None).life.cancel()
         self._all[cli.storage.id] = cli
+        decided = cli.turn.id if cli.turn and cli.turn.verdict else None
+
+        async def connect(nursery: trio.Nursery) -> Session:
+            return await connect_with(nursery, options, cli, saver=saver, decided=decided)
+
         try:
-            await self._nursery.start(
-                self._run, cli, lambda nursery: connect_with(nursery, options, cli, saver=saver)
-            )
+            await self._nursery.start(self._run, cli, connect)
         except BaseException:
             await self._forget(cli)
             raise
