@@ -241,6 +241,26 @@ async def test_a_callback_has_its_callers_context_and_cannot_wait_for_its_own_ch
     assert seen == [("1", ["1"]), ("2", ["2"])]
 
 
+async def test_callbacks_that_would_hold_every_cli_for_ever_are_refused(autojump_clock):
+    async def consult() -> str:
+        """Ask."""
+        try:
+            got.append((await chats.ask("expert", "Yes.")).text)
+        except tc.TooManyWaitingError as error:
+            got.append(str(error)[:9])
+        return "Asked."
+
+    async def options(key):
+        script = [] if key == "expert" else [[Delay(1), ToolCall("mcp__python__consult")]]
+        return FakeCLI(script).options(python_tools=[consult])
+
+    got = []
+    async with open_chats(options, size=2) as chats, trio.open_nursery() as nursery:
+        for key in "ab":
+            nursery.start_soon(chats.ask, key, "Go.")
+    assert got == ["Every CLI", "Yes."]
+
+
 @pytest.mark.parametrize(
     ("drain", "outcome"), [(0, tc.SessionClosedError), (0.5, tc.SessionClosedError), (9, "1")]
 )

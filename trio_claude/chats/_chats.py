@@ -203,9 +203,9 @@ async def open_chats(
     checks.count("size", size)
     checks.seconds("idle_timeout", idle_timeout)
     if max_waiting != 0:
-        checks.count("max_waiting", max_waiting)
+        checks.count("max_waiting, unless it is 0,", max_waiting)
     if drain_timeout != 0:
-        checks.seconds("drain_timeout", drain_timeout)
+        checks.seconds("drain_timeout, unless it is 0,", drain_timeout)
     with lone_error():
         async with trio.open_nursery() as nursery:
             with lone_error():

@@ -88,6 +88,10 @@ class CLIs:
         cli = self._all.get(conversation)
         return bool(cli and cli.nursery and acts_for(cli.nursery))
 
+    def caller(self) -> str | None:
+        """The chat whose callback the current task runs."""
+        return next((id for id, cli in self._all.items() if cli.turn and self.is_calling(id)), None)
+
     def wake(self, turn: ChatTurn) -> ChatCLI | None:
         """Its chat's idle one, if there is one. It is no longer idle."""
         cli = self._all.get(turn.conversation)

@@ -61,9 +61,23 @@ class Host:
                 f"{self._max_waiting:,} turns are already waiting (max_waiting). Try again later, "
                 "or raise size."
             )
+        if self._would_wait_for_ever(turn):
+            self._line.leave(turn)
+            raise TooManyWaitingError(
+                "Every CLI is in a callback that waits for another chat, so none can run. Raise "
+                "size, or give those chats an open_chats of their own."
+            )
         for each in earlier if if_busy == "interrupt" else ():
             each.stop_wanted.set()
         self._nursery.start_soon(self._run, key, turn, if_busy != "refuse", name="trio_claude chat")
+
+    def _would_wait_for_ever(self, turn: ChatTurn) -> bool:
+        if turn.called.is_set() or not (caller := self._clis.caller()):
+            return False
+        turn.asked_by = caller
+        waiting = [each for each in self._line.everyone() if not each.called.is_set()]
+        stuck = {each.asked_by for each in waiting if isinstance(each, ChatTurn)}
+        return all(each.conversation in stuck for each in self._line.placed())
 
     async def delete(self, key: Key, conversation: str) -> None:
         self.check(conversation, "delete")

@@ -34,6 +34,9 @@ class Line:
     def everyone(self) -> list[Ticket]:
         return [ticket for tickets in self._chats.values() for ticket in tickets]
 
+    def placed(self) -> list[Ticket]:
+        return [*self._placed]
+
     def is_longer_than(self, most: int) -> bool:
         """Each that is over is about to let another in."""
         waiting = self._count - len(self._placed)

@@ -30,6 +30,7 @@ class ChatTurn(Ticket):
         self.id = id
         self.prompt = prompt
         self.verdict = verdict
+        self.asked_by: str | None = None  # the chat whose callback waits for it to have a place
         self.length: int | None = None  # of the transcript that a verdict goes on from
         self.starting = trio.CancelScope()
         self.started = trio.Event()  # or it has failed to

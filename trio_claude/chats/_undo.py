@@ -1,7 +1,7 @@
 """Changes the CLI's own transcript so that the change can be undone, even by the next host.
 
-What an edit cuts off waits in a file beside the transcript, until the new prompt is there. That file
-is a line of JSON, and then those bytes.
+What an edit cuts off waits in a file beside the transcript, until the new prompt is there. That
+file is a line of JSON, and then those bytes.
 """
 
 from __future__ import annotations

@@ -84,6 +84,12 @@ class SharedTurn:
         self._proxy = proxy
         self._scope = scope
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SharedTurn) and other._proxy == self._proxy
+
+    def __hash__(self) -> int:
+        return hash(self._proxy)
+
     @property
     def prompt_id(self) -> str:
         """The prompt's uuid, which `Session.rewind_files` takes."""

@@ -29,6 +29,12 @@ class SharedTurn:
         self._face = face
         self._real = real
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SharedTurn) and other._real is self._real
+
+    def __hash__(self) -> int:
+        return hash(self._real)
+
     @property
     def prompt_id(self) -> str:
         """The prompt's uuid, which `Session.rewind_files` takes."""
