@@ -4,7 +4,7 @@ The CLI records a call's end but not its start. After a kill in between, the cal
 it still waited. So we add an entry to the transcript before it may start, and another if it is
 deferred again after all. The CLI passes over both.
 
-A chat marks each call that needs approval, so that no other session runs it, in a fork either.
+A chat marks each call that waits for approval, so that no other session runs it, in a fork either.
 """
 
 from __future__ import annotations

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,6 @@ from .._callbacks import calling
 from .._callbacks.hooks import Hook
 from .._callbacks.tools import PythonTool
 from .._errors import OptionsError
-from .._extensions.once import approval_entry
 from .._options import checks
 from .._options.options import Options
 from .._protocol.callbacks.hook_answers import hook_answer
@@ -64,10 +63,8 @@ def check_verdict(verdict: object) -> Allow | Deny:
 def with_approvals(
     options: Options,
     names: Sequence[str],
-    record: Callable[[bytes], Awaitable[None]],
     decided: tuple[ToolUseBlock, Allow | Deny] | None = None,
 ) -> Options:
-    """`record` adds an entry to the transcript."""
     patterns = [
         f"{name}__.*" if _WHOLE_SERVER.fullmatch(name) else f"(?:{_PYTHON})?{name}"
         for name in names
@@ -82,7 +79,6 @@ def with_approvals(
     async def hold_for_approval(call: ToolHookInput) -> Allow | Deny | Defer | HookReply | None:
         verdict = verdicts.pop(call.tool_use_id or "", None)
         if verdict is None and needs_approval(call.tool_name):
-            await record(approval_entry(call.tool_use_id))
             return Defer()
         if isinstance(verdict, Allow) and options.can_use_tool:  # whose denial must still win
             return HookReply(updated_input=verdict.updated_input)

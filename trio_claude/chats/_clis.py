@@ -10,6 +10,7 @@ import trio
 
 from .._callbacks.calling import acts_for
 from .._errors import ClaudeError, log
+from .._extensions.once import approval_entry
 from .._groups import lone_error
 from .._open import connect_with
 from .._options.options import Options
@@ -53,11 +54,12 @@ class ChatCLI(Extension):
         if (turn := self.turn) is None or prompt.is_continuation != bool(turn.verdict):
             return None
         self.ids.add(prompt.id if turn.id is None else turn.id)
+        if turn.verdict:
+            self.storage.add(Decision.of(str(turn.id), turn.verdict).entry())
+        elif turn.id is not None:
+            self.storage.add(name_entry(prompt.id, turn.id))
         try:
-            if turn.verdict:
-                await self.storage.add(Decision.of(str(turn.id), turn.verdict).entry())
-            elif turn.id is not None:
-                await self.storage.add(name_entry(prompt.id, turn.id))
+            await self.storage.flush()
         except ClaudeError as error:
             return error
         self._prompt = prompt
@@ -65,10 +67,13 @@ class ChatCLI(Extension):
         return None
 
     def on_turn_end(self, prompt: Prompt) -> None:
-        if self.turn and prompt is self._prompt:
-            self.turn.is_over = True
-            if (result := prompt.result) and result.num_turns and not result.interrupted:
-                self.storage.confirm()
+        if not (self.turn and prompt is self._prompt):
+            return
+        self.turn.is_over = True
+        if (result := prompt.result) and result.num_turns and not result.interrupted:
+            self.storage.confirm()
+        if result and result.deferred:
+            self.storage.add(approval_entry(result.deferred.id))
 
     async def before_result(self, result: ResultMessage) -> None:
         """Whoever is told of the result may go straight to another host."""

@@ -188,8 +188,7 @@ class Host:
             past, decided = await past_in(storage), None
             if turn.verdict:
                 decided, turn.length = (past.call(str(turn.id)), turn.verdict), len(past.data)
-            guarded = self._setup.needs_approval
-            storage.options = with_approvals(storage.options, guarded, storage.add, decided)
+            storage.options = with_approvals(storage.options, self._setup.needs_approval, decided)
             change = Change(len(past.data)) if decided else past.before_prompt(turn.id)
             options, saver = await storage.prepare(change)
             if decided:  # going on reads back what the first CLI has written

@@ -51,7 +51,7 @@ class ChatInFile(ChatStorage):
         while True:
             await trio.sleep(_LOOK_AGAIN)
             with suppress(StoreError):  # `give_back` tries again
-                await self.add(b"")
+                await self.flush()
 
     async def prepare(self, change: Change) -> tuple[Options, None]:
         if (path := self._path) is None:
@@ -59,8 +59,11 @@ class ChatInFile(ChatStorage):
         self._undo = await self._in_thread(lambda: change_file(path, change))
         return self.options.replace(resume=self.id), None
 
-    async def add(self, entry: bytes) -> None:
-        lines, self._unwritten = self._unwritten + entry, b""
+    def add(self, entry: bytes) -> None:
+        self._unwritten += entry
+
+    async def flush(self) -> None:
+        lines, self._unwritten = self._unwritten, b""
         try:
             if lines:
                 lines = await self._in_thread(lambda: self._append(lines))
@@ -75,7 +78,7 @@ class ChatInFile(ChatStorage):
 
     async def give_back(self) -> bool:
         try:
-            await self.add(b"")
+            await self.flush()
             if self._undo and self._is_confirmed:
                 await self._in_thread(self._settle)
             self._size = await self._in_thread(self._current_size)
@@ -89,7 +92,7 @@ class ChatInFile(ChatStorage):
     async def close(self) -> None:
         with trio.CancelScope(shield=True):  # bounded by one write to a local file
             try:
-                await self.add(b"")
+                await self.flush()
                 if self._undo:
                     await self._in_thread(self._settle)
             except StoreError as error:

@@ -117,12 +117,12 @@ class ChatInStore(ChatStorage):
         data = files.get(TRANSCRIPT, b"")
         if change.keep < len(data):
             self._writer.add(cut_record(change.keep))
-        await self.add(change.more)
+        self.add(change.more)
         options = self.options.replace(**{"resume" if data else "session_id": self.id})  # type: ignore[arg-type]
         files = {**files, TRANSCRIPT: change.applied_to(data)}
         return options, _ChatSaver(self._store, options, self._writer, files)
 
-    async def add(self, entry: bytes) -> None:
+    def add(self, entry: bytes) -> None:
         if entry:
             self._writer.add(Record(TRANSCRIPT, entry))
 

@@ -76,8 +76,7 @@ class ChatSetup:
                 "With this launcher the transcripts are on another machine. Give the chats a store."
             )
         check_tools(self.needs_approval, options, for_all_chats=for_all_chats)
-        # Some options cannot keep to a hook, and say so.
-        with_approvals(options, self.needs_approval, ChatStorage("", options).add)
+        with_approvals(options, self.needs_approval)  # which some options cannot keep to
 
 
 async def past_in(storage: ChatStorage) -> Past:

@@ -32,8 +32,11 @@ class ChatStorage:
         """After `read`: how to start a CLI on the changed transcript."""
         return self.options.replace(resume=self.id), None
 
-    async def add(self, entry: bytes) -> None:
-        """Add a line to the transcript."""
+    def add(self, entry: bytes) -> None:
+        """Add a line to the transcript, by the end of the turn."""
+
+    async def flush(self) -> None:
+        """Where a kill could lose them, write the lines now."""
 
     def expect(self, prompt_uuid: str) -> None:
         """The change holds once the transcript has this prompt. Otherwise `close` undoes it."""
