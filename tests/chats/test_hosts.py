@@ -6,7 +6,7 @@ import trio
 import trio_claude as tc
 from tests.chats.agent import hanging, said
 from tests.servers import postgres
-from tests.support import needs, until
+from tests.support import FOREVER, needs, until
 from trio_claude._pool.slots import Slots
 from trio_claude.chats import open_chats
 from trio_claude.conversations import PostgresStore, SQLiteStore
@@ -83,6 +83,30 @@ async def test_the_lease_is_kept_while_a_cli_is_slow_to_come(tmp_path, monkeypat
     monkeypatch.setattr(Slots, "take", take)
     async with open_chats(FakeCLI().options(store=Counting(tmp_path / "db", 0.4)), size=1) as chats:
         assert (await chats.ask("a", "1")).text == "1"
+
+
+async def test_a_turns_last_commit_gives_the_lease_back_and_no_earlier_one_does(tmp_path):
+    class Counting(SQLiteStore):
+        releases = appends = 0
+
+        def release(self, lease):
+            Counting.releases += 1
+            super().release(lease)
+
+        def append(self, *args):
+            super().append(*args)
+            Counting.appends += 1
+
+    store = Counting(tmp_path / "db", 2)
+    async with open_chats(FakeCLI(["One.", FOREVER]).options(store=store), size=1) as chats:
+        id = (await chats.ask("a", "1")).session_id
+        assert Counting.releases == 0
+        store.release(store.acquire(id))
+        before = Counting.appends
+        await chats.start_turn("a", "2")
+        await until(lambda: Counting.appends > before)
+        with pytest.raises(tc.ConversationBusyError):
+            store.acquire(id)
 
 
 async def test_a_turn_that_the_store_refuses_is_no_answer_and_no_history(tmp_path, monkeypatch):

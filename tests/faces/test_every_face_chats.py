@@ -4,7 +4,7 @@ import pytest
 
 import trio_claude as tc
 from tests.chats.agent import agent, said
-from tests.faces.driving import collect, on_every_face
+from tests.faces.driving import Adapted, collect, on_every_face
 from trio_claude.conversations import SQLiteStore
 from trio_claude.testing import open_scripted_model
 
@@ -27,6 +27,15 @@ async def test_a_chat_from_first_prompt_to_deletion(face, model, tmp_path):
         assert "".join(await collect(turn.text_stream())) == "Told: 7"
         turn = await chats.start_turn("a", "hang")
         assert chats.running("a").prompt_id == turn.prompt_id
+        assert (
+            len(
+                {
+                    each._real if isinstance(each, Adapted) else each
+                    for each in (turn, chats.running("a"))
+                }
+            )
+            == 1
+        )
         await chats.interrupt("a")
         assert ((await turn.wait()).interrupted, chats.running("a")) == (True, None)
         with pytest.raises(TimeoutError):

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import msgspec
 import trio
 
 from .._errors import log
@@ -13,12 +14,13 @@ from .._options.options import Options
 from .._options.store import Record, Store
 from .._process.launch import Launch
 from .._protocol.errors import StoreError
+from .._protocol.state import Prompt
 from ..conversations._branching import line_of
 from ..conversations._files import TRANSCRIPT, Files, cut_record, files_of
 from ..conversations._in_store import erase
 from ..conversations._opening import Opening, resuming
 from ..conversations._saver import CLOSE_LIMIT, Saver
-from ..conversations._sql import stay_connected
+from ..conversations._sql import LastLease, SQLStore, forget, stay_connected
 from ..conversations._writer import Writer, call_store
 from ._past import Change
 from ._storage import ChatStorage
@@ -29,6 +31,7 @@ class _TurnWriter(Writer):
 
     is_in_turn = False
     is_finished = False
+    has_given_back = False
     expected: str | None = None  # the prompt with which the turn begins
 
     def add(self, record: Record) -> None:
@@ -45,6 +48,7 @@ class _TurnWriter(Writer):
             if self.is_finished:  # the call was abandoned before its thread began
                 return False
             stay_connected(self._store, self, True)
+            self.has_given_back = False
             before = self._length, self._info
             self.take_over()
             return before == (self._length, self._info)
@@ -55,6 +59,15 @@ class _TurnWriter(Writer):
                 super().save()
             elif self.lease:
                 self._store.renew(self.lease)
+
+    def save_and_give_back(self) -> None:
+        """With one commit, where the store can. Otherwise `give_back` has the rest to do."""
+        with self._lock:
+            if (lease := self.lease) and self.behind and isinstance(self._store, SQLStore):
+                self.lease = LastLease(*msgspec.structs.astuple(lease))
+                self.save()
+                forget(self._store, lease)
+                self.lease, self.is_in_turn, self.has_given_back = None, False, True
 
     def let_go(self) -> None:
         """The lease is the chat's, and not the session's."""
@@ -79,10 +92,25 @@ class _TurnWriter(Writer):
 class _ChatSaver(Saver):
     """Even a new chat is resumed from a private copy, so no host keeps a plain one."""
 
-    def __init__(self, store: Store, options: Options, writer: Writer, files: Files) -> None:
+    def __init__(self, store: Store, options: Options, writer: _TurnWriter, files: Files) -> None:
         super().__init__(store, options)
-        self._writers[writer.id] = writer
+        self._writers[writer.id] = self._chat = writer
+        self._prompt: Prompt | None = None
+        self._last: int | None = None  # the number of the result that ends the turn
         self._first: list[tuple[str, Files]] = [(writer.id, files)]
+
+    async def before_turn(self, prompt: Prompt) -> StoreError | None:
+        self._prompt, self._last = prompt, None
+        return await super().before_turn(prompt)
+
+    def on_turn_end(self, prompt: Prompt) -> None:
+        if prompt is self._prompt and prompt.result and not prompt.result.deferred:
+            self._last = self._results
+
+    def _save(self, writers: list[Writer], count: int) -> None:
+        if count == self._last:
+            self._chat.save_and_give_back()
+        super()._save(writers, count)
 
     async def _opening(self, launch: Launch) -> Opening:
         id, files = self._first.pop()
@@ -134,7 +162,7 @@ class ChatInStore(ChatStorage):
 
     async def give_back(self) -> bool:
         try:
-            return await call_store(self._writer.give_back)
+            return self._writer.has_given_back or await call_store(self._writer.give_back)
         except StoreError:  # if the turn is not saved, its caller has been told
             return False
 

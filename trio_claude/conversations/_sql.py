@@ -38,6 +38,10 @@ _Run = Callable[..., Any]
 _decode_info = msgspec.json.Decoder(ConversationInfo).decode
 
 
+class LastLease(Lease, frozen=True):
+    """A commit under it also makes it run out, which spares the commit of a release."""
+
+
 class SQLStore(ABC):
     # What differs between the databases. Time is the database's, so hosts' clocks do not matter.
     _words: dict[str, str]
@@ -99,12 +103,13 @@ class SQLStore(ABC):
             # Each statement is a round trip that a turn waits for, so there are as few as may be.
             about = to_json(info.cwd), info.updated_at.timestamp(), to_json(info)
             end = start + len(records)
+            seconds = -self.lease_seconds if isinstance(lease, LastLease) else self.lease_seconds
             if run(
                 """UPDATE trio_claude_conversations
                 SET leased_until = {now} + ?, length = ?, cwd = ?, updated_at = ?, info = ?
                 WHERE id = ? AND epoch = ? AND leased_until IS NOT NULL
                 AND length >= ? AND length < ?""",
-                (self.lease_seconds, end, *about, lease.id, lease.epoch, start, end),
+                (seconds, end, *about, lease.id, lease.epoch, start, end),
             ).rowcount:
                 _insert(run, [(lease.id, n, r.name, r.data) for n, r in enumerate(records, start)])
             elif start > (length := self._hold(run, lease)):
@@ -212,6 +217,11 @@ def check_writable(store: SQLStore) -> None:
     """Fails where a turn's commit would, as for a role that may only read."""
     with store._transaction() as run:  # noqa: SLF001 (its own module)
         run("UPDATE trio_claude_conversations SET length = 0 WHERE 1 = 0")
+
+
+def forget(store: SQLStore, lease: Lease) -> None:
+    """In place of `release`, for a lease that has run out."""
+    connections_to(store._address).users.discard((lease.id, lease.epoch))  # noqa: SLF001 (its own module)
 
 
 def stay_connected(store: object, user: object, wanted: bool) -> None:
