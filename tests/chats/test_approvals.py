@@ -156,6 +156,20 @@ async def test_nothing_gets_a_call_past_the_person(model):
     assert runs(model) == 1
 
 
+async def test_whichever_of_two_calls_waits_is_the_one_that_is_pending(model, kept):
+    async def answer_the_second_first(call):
+        await trio.sleep(0.2 if call.tool_input["command"] == "echo 1" else 0)
+
+    model.add([bash("echo 1"), bash("echo 2")])
+    hooks = [tc.Hook("PreToolUse", answer_the_second_first)]
+    async with guarded(model, **kept, hooks=hooks) as chats:
+        call = (await chats.ask("a", "Go.")).deferred
+        assert await chats.pending("a") == [call]
+        await settle(chats, "a", tc.Allow())
+    outputs = [each.text for each in model.requests[-1].tool_results if not each.is_error]
+    assert outputs == [call.input["command"][-1]]
+
+
 async def test_the_gate_may_still_deny_an_approved_call(model):
     def gate(request):
         return tc.Deny("Never.") if "ran" in request.input["command"] else tc.Allow()

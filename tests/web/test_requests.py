@@ -65,7 +65,7 @@ async def test_a_cancelled_interrupt_is_a_denial(model, messages):
         call = AG_UI.pending_in(await ask(http, AG_UI, "run touch made"))
         entry = {"interruptId": call, "status": "cancelled", "payload": {"approved": True}}
         events = await post(http, AG_UI, AG_UI.body(*messages) | {"resume": [entry]})
-    assert ("The user denied" in text_in(events), [*model.cwd.iterdir()]) == (True, [])
+    assert (events[1]["content"], [*model.cwd.iterdir()]) == ("The user denied this call.", [])
 
 
 async def test_one_owner_never_reaches_anothers_chat(model, protocol, server):

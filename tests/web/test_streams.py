@@ -1,5 +1,8 @@
 """How a stream ends, and what a client that leaves or dawdles does to its turn."""
 
+import json
+from contextlib import AsyncExitStack
+
 import pytest
 import trio
 from starlette.background import BackgroundTask
@@ -19,8 +22,15 @@ from tests.web.serving import (
     text_in,
 )
 from trio_claude.chats import open_chats
-from trio_claude.testing import Crash, Delay, FakeCLI, HttpError, ToolCall, cancel_everywhere
-from trio_claude.web import vercel
+from trio_claude.testing import (
+    Crash,
+    Delay,
+    FakeCLI,
+    HttpError,
+    ToolCall,
+    cancel_everywhere,
+)
+from trio_claude.web import ag_ui, vercel
 
 VERCEL = Vercel()
 SLEEP = "run echo $$ > pid; exec sleep 99"
@@ -59,7 +69,8 @@ async def test_with_continue_the_turn_runs_on_until_it_is_stopped(model, protoco
         async with reading(http, "GET", "/vercel/c/stream") as read:
             await http.post("/stop/c")
             assert events_in(await read())[-1] == {"type": "abort"}
-        assert (exists(pid), (await http.get("/vercel/c/stream")).status_code) == (False, 204)
+        assert (await http.get("/vercel/c/stream")).status_code == 204
+        await until(lambda: not exists(pid))
 
 
 async def test_a_rejoined_stream_is_the_same_and_leaving_it_stops_nothing(model, server):
@@ -167,6 +178,63 @@ async def test_closing_the_chats_ends_their_streams_and_refuses_more(protocol):
     events = events_in("".join(body for _, body in await sent_by(response)))
     assert protocol.outcome(events[-1]) == "failed"
     assert (await respond(chats, protocol, body)).status_code == 503
+
+
+async def test_a_server_that_stops_ends_its_streams(protocol, server):
+    async with AsyncExitStack() as client:
+        async with serving(FakeCLI(then=["Half", FOREVER]).options(), server) as http:
+            read = await client.enter_async_context(streaming(http, protocol, "Hi"))
+            await read("Half")
+        events = events_in(await read("is stopping."))
+    assert protocol.outcome(events[-1]) == "failed"
+
+
+async def test_a_stream_that_is_cancelled_after_its_end_gets_no_second(protocol):
+    async def send(message):
+        events.extend(events_in(message.get("body", b"").decode()))
+        if events and events[-1]["type"] in protocol.terminal:
+            scope.cancel()
+        await trio.lowlevel.checkpoint()
+
+    events = []
+    async with open_chats(FakeCLI().options(), size=1) as chats:
+        response = await respond(chats, protocol, protocol.body(protocol.user("Hi")))
+        with trio.CancelScope() as scope:
+            await response({"type": "http"}, trio.sleep_forever, send)
+    assert protocol.outcome(events[-1]) == "done"
+
+
+async def test_a_running_call_is_neither_failed_nor_waiting_on_any_host(model, store, caplog):
+    def host():
+        return open_chats(model.options(store=store), size=1, needs_approval=["Bash"])
+
+    async def last(module, chats):
+        return json.loads((await module.history(chats, "c", owner="ann")).body)[-1]
+
+    async with host() as one, host() as other:
+        command = "run echo $$ > pid; until test -e go; do sleep 0.05; done"
+        call = (await one.ask(("ann", "c"), command)).deferred
+        assert "metadata" not in await last(ag_ui, other)
+        await other.start_turn("in the way", "hang")
+        late = await respond(other, VERCEL, VERCEL.decision(call.id, True))
+        await one.decide(("ann", "c"), call.id, tc.Allow())
+        await pid_in(model.cwd / "pid")
+        async with host() as third:
+            assert (await last(vercel, third))["parts"][-1]["state"] == "input-available"
+            for chats in one, third:
+                assert (await last(ag_ui, chats))["metadata"] == {"isRunning": True}
+        (model.cwd / "go").touch()
+        await other.interrupt("in the way")
+        assert "may have been decided" in (await sent_by(late))[-2][1]
+    assert caplog.text == ""
+
+
+async def test_a_call_that_a_crash_cut_off_is_failed_in_the_history_too(model, store, protocol):
+    async with serving(model.options(store=store), chats={"needs_approval": ["Bash"]}) as http:
+        call = protocol.pending_in(await ask(http, protocol, "run kill -9 $PPID"))
+        events = await post(http, protocol, protocol.decision(call, True))
+        assert (protocol.outcome(events[-1]), "no result" in str(events)) == ("failed", True)
+        assert "no result" in (await http.get(f"{protocol.path}/c")).text
 
 
 async def test_a_reader_that_has_stalled_holds_up_nobody(protocol, server):

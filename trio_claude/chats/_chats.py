@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Literal, TypeAlias
 
 import trio
@@ -153,11 +154,13 @@ class Chats:
             if self._host.is_calling(id):  # which that turn may be waiting for
                 break
             await turns[0].done.wait()
+        is_taken = not (turn or self._current(id)) and await storage.is_taken()
         turn = turn or self._current(id)
-        if not (data := await storage.read()):
+        build = partial(view_of, id, data := await storage.read(), turn, is_taken)
+        if not data:
             await trio.lowlevel.checkpoint()
-            return view_of(id, data, turn)
-        return await trio.to_thread.run_sync(view_of, id, data, turn, abandon_on_cancel=True)
+            return build()
+        return await trio.to_thread.run_sync(build, abandon_on_cancel=True)
 
 
 async def _started(turn: ChatTurn) -> SharedTurn:

@@ -20,7 +20,7 @@ from ..conversations._files import TRANSCRIPT, Files, cut_record, files_of
 from ..conversations._in_store import erase
 from ..conversations._opening import Opening, resuming
 from ..conversations._saver import CLOSE_LIMIT, Saver
-from ..conversations._sql import LastLease, SQLStore, forget, stay_connected
+from ..conversations._sql import LastLease, SQLStore, forget, is_leased, stay_connected
 from ..conversations._writer import Writer, call_store
 from ._past import Change
 from ._storage import ChatStorage
@@ -128,6 +128,9 @@ class ChatInStore(ChatStorage):
     async def read(self) -> bytes:
         self._files = await call_store(lambda: files_of(self._store.load(self.id)))
         return self._files.get(TRANSCRIPT, b"")
+
+    async def is_taken(self) -> bool:
+        return await call_store(partial(is_leased, self._store, self.id))
 
     async def take(self) -> bool:
         return await call_store(self._writer.take)

@@ -18,6 +18,10 @@ class ChatStorage:
         """The transcript, which is empty for a new chat."""
         return b""
 
+    async def is_taken(self) -> bool:
+        """Whether a host is known to be in mid-turn."""
+        return False
+
     async def take(self) -> bool:
         """Become the one writer, and return whether nobody else has written since `give_back`.
 

@@ -215,19 +215,25 @@ class SQLStore(ABC):
 
 def check_writable(store: SQLStore) -> None:
     """Fails where a turn's commit would, as for a role that may only read."""
-    with store._transaction() as run:  # noqa: SLF001 (its own module)
+    with store._transaction() as run:
         run("UPDATE trio_claude_conversations SET length = 0 WHERE 1 = 0")
+
+
+def is_leased(store: object, id: str) -> bool:
+    """No other kind of store can be asked."""
+    query = "SELECT 1 FROM trio_claude_conversations WHERE id = ? AND leased_until >= {now}"
+    return isinstance(store, SQLStore) and bool(store._read(query, (id,)))
 
 
 def forget(store: SQLStore, lease: Lease) -> None:
     """In place of `release`, for a lease that has run out."""
-    connections_to(store._address).users.discard((lease.id, lease.epoch))  # noqa: SLF001 (its own module)
+    connections_to(store._address).users.discard((lease.id, lease.epoch))
 
 
 def stay_connected(store: object, user: object, wanted: bool) -> None:
     """Keep its connections open between leases, until each `user` no longer wants that."""
     if isinstance(store, SQLStore):
-        connections = connections_to(store._address)  # noqa: SLF001 (its own module)
+        connections = connections_to(store._address)
         if wanted:
             connections.users.add(user)
         else:

@@ -34,12 +34,14 @@ class CallPart(Part):
     block: ToolUseBlock
     decision: Decision | None = None
     result: ToolResultBlock | None = None
+    is_pending = False  # in a history, where one with no result may also be running
 
 
 class Encoder:
     """Writes an answer's changes as one protocol's server-sent events. This one writes none."""
 
     needs_history = False
+    cut_off = b""  # a terminal event that fits at any point
 
     def __init__(self) -> None:
         self.frames: list[bytes] = []
@@ -107,7 +109,8 @@ class Answer:
         part, self.open = self.open, None
         match part:
             case Part(block=ToolResultBlock(id) as result) if call := self.calls.get(id):
-                call.result = result
+                denial = call.decision and call.decision.reason  # without the CLI's words around it
+                call.result = ToolResultBlock(id, denial, True) if denial else result
                 self.encoder.settle(call)
             case Part() if part.id:
                 part.is_done = True
@@ -155,6 +158,8 @@ def answers_in(view: View, replay_to: Encoder | None = None) -> list[Answer]:
             replay_to.start(answers)
         for message in messages:
             answer.reader.feed(message)
-        if not (is_last and view.is_running):
+        if not (is_last and (view.is_running or view.runs_elsewhere)):
             answer.finish([call.id for call in view.pending])
+        for call in answer.calls.values():
+            call.is_pending = any(call.block.id == each.id for each in view.pending)
     return answers

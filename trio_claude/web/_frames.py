@@ -12,8 +12,13 @@ from .._session.turns.shared import Batches, SharedTurn
 from ..chats._turn import ChatTurn
 from ..chats._view import View
 from ._answer import Answer, Encoder, answers_in
+from ._request import NOT_PENDING
 
 KEEP_ALIVE = 10.0
+
+
+class LastFrames(bytes):
+    """Those with the terminal event."""
 
 
 class TurnFrames:
@@ -43,7 +48,7 @@ class TurnFrames:
                 await self._go_on(deadline)
             except Exception as error:
                 self._fail(error)
-        return self._encoder.take()
+        return LastFrames(self._encoder.take()) if self._has_ended else self._encoder.take()
 
     async def _go_on(self, deadline: float) -> None:
         turn = self._turn
@@ -79,8 +84,10 @@ class TurnFrames:
 
     def _fail(self, error: Exception) -> None:
         """An error's own text may hold stderr, a path or a key, so only the log gets that."""
+        self._has_ended, code = True, type(error).__name__
+        if self._turn.verdict and type(error) is LookupError:  # another host was quicker
+            return self._encoder.fail(NOT_PENDING, code)
         log.error("A turn of the chat %s has failed.", self._turn.conversation, exc_info=error)
         if self._reading:
             self._reading[0].finish([])
-        self._has_ended, code = True, type(error).__name__
         self._encoder.fail(f"The agent could not finish its answer ({code}).", code)

@@ -1,19 +1,16 @@
-"""The Starlette side of both protocols: reading a POST, refusing one, and streaming the answer."""
+"""The Starlette side of both protocols: reading a POST, refusing one, and giving a history."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import aclosing, suppress
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
 from functools import partial
 from typing import Literal, TypeAlias
 
-import anyio
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response, StreamingResponse
-from starlette.types import Receive, Scope, Send
+from starlette.responses import PlainTextResponse, Response
 
 from .._errors import ClaudeError, log
-from .._groups import lone_error
 from .._options import checks
 from .._protocol.errors import TooManyWaitingError
 from .._protocol.values.encoding import to_json
@@ -21,6 +18,7 @@ from ..chats._view import View
 from ._answer import Encoder
 from ._owned import OwnedChats
 from ._request import BadRequest, ChatRequest
+from ._response import TurnResponse
 
 OnDisconnect: TypeAlias = Literal["interrupt", "continue"]
 
@@ -28,37 +26,6 @@ MAX_BODY_BYTES = 32 * 1024 * 1024
 PRIVATE = {"cache-control": "no-store"}
 
 _check_on_disconnect = checks.one_of("interrupt", "continue")
-
-
-class TurnResponse(StreamingResponse):
-    """Calls `on_close` at its end. Starlette's own may see a client leave only as it sends."""
-
-    def __init__(
-        self,
-        frames: AsyncIterator[bytes],
-        headers: Mapping[str, str],
-        on_close: Callable[[], None] = lambda: None,
-    ) -> None:
-        unbuffered = {"cache-control": "no-store, no-transform", "x-accel-buffering": "no"}
-        super().__init__(frames, 200, {**unbuffered, **headers}, "text/event-stream")
-        self._on_close = on_close
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def until_the_client_leaves() -> None:
-            await self.listen_for_disconnect(receive)
-            tasks.cancel_scope.cancel()
-
-        try:
-            with lone_error():
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(until_the_client_leaves)
-                    with suppress(OSError):  # which is how some servers say that it has
-                        await self.stream_response(send)
-                    tasks.cancel_scope.cancel()
-        finally:
-            self._on_close()
-        if self.background:
-            await self.background()
 
 
 async def respond_to(
@@ -79,9 +46,8 @@ async def respond_to(
     except ClaudeError as error:
         return _unavailable(error)
     frames = chats.frames(asked.chat_id, turn, encoder)
-    if on_disconnect == "continue":
-        return TurnResponse(frames, headers)
-    return TurnResponse(frames, headers, partial(chats.abandon, turn))
+    on_close = partial(chats.abandon, turn) if on_disconnect == "interrupt" else None
+    return TurnResponse(frames, encoder.cut_off, headers, on_close)
 
 
 async def history_of(chats: OwnedChats, chat_id: str, shape: Callable[[View], object]) -> Response:

@@ -16,7 +16,7 @@ from ..chats._turn import ChatTurn
 from ..chats._view import View, view_of
 from ._answer import Encoder
 from ._frames import TurnFrames
-from ._request import BadRequest, ChatRequest
+from ._request import NOT_PENDING, BadRequest, ChatRequest
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ class OwnedChats:
             verdict = request.verdicts.get(call.id)
             if verdict and (turn := await chats._submit_decision(key, call.id, verdict)):
                 return turn
-        raise BadRequest("That call does not wait for approval. It may have been decided.", 409)
+        raise BadRequest(NOT_PENDING, 409)
 
     async def _call(
         self, work: Callable[[], Awaitable[T]], undo: Callable[[T], object] | None = None

@@ -21,6 +21,7 @@ Id: TypeAlias = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
 Messages: TypeAlias = Annotated[list[msgspec.Raw], msgspec.Meta(min_length=1)]
 PromptBlock: TypeAlias = TextBlock | ImageBlock | DocumentBlock
 
+NOT_PENDING = "That call does not wait for approval. It may have been decided."
 _DENIED = "The user denied this call."
 _BECAUSE = _DENIED + " Their reason: "
 

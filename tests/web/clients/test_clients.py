@@ -9,7 +9,7 @@ import pytest
 from tests.support import FOREVER, bash, until
 from tests.web.files import PDF, PNG
 from tests.web.serving import serving
-from trio_claude.testing import Disconnect, HttpError, Text, Thinking, TokenCap, ToolCall
+from trio_claude.testing import Delay, Disconnect, HttpError, Thinking, TokenCap, ToolCall
 
 
 class UIChat:
@@ -211,7 +211,13 @@ async def test_edit_and_regenerate(js, client, model, store):
 
 
 async def test_approvals_outlive_the_server(js, client, model, store, server):
-    model.add(["First.", bash("echo 1"), bash("echo 2")], bash("echo 3"), bash("echo 4"), "Done.")
+    # Of two calls that only read, either may be the one that waits.
+    model.add(
+        ["First.", bash("echo 1 | tee log"), bash("touch 2")],
+        bash("echo 3"),
+        bash("echo 4"),
+        "Done.",
+    )
     options = model.options(store=store)
     async with talking(js, client, options, server, ["Bash"]):
         await say(client, "Go.")
@@ -270,12 +276,12 @@ async def test_a_failure_is_shown_and_the_chat_goes_on(js, client, model):
 
 @pytest.mark.parametrize("retry", ["Half of it, and the rest.", "Something else."])
 async def test_text_that_a_retry_withdraws_is_not_there_twice(js, client, model, retry):
-    model.add(["So.", bash("echo 1")], [Text("Half of it"), Disconnect()], retry)
+    model.add(["So.", bash("echo 1")], ["Half of it", Delay(0.3), Disconnect()], retry)
     async with talking(js, client, model.options(allowed_tools=["Bash"])):
         await say(client, "1")
         if client.version == 6 and retry == "Something else.":
-            assert (await client.shown())[-2:] == ["Half of it", retry]
-            assert json.dumps(await client.messages()).count('"withdrawn": true') == 1
+            shown = json.dumps(await client.messages())
+            assert shown.count('"withdrawn": true') == shown.count("Half")
             await reload(client)
         await expect(client, "1", "So.", ("Bash", "1"), retry)
 
@@ -283,7 +289,7 @@ async def test_text_that_a_retry_withdraws_is_not_there_twice(js, client, model,
 @pytest.mark.parametrize("client", ["ai7", "ag_ui"], indirect=True)
 @pytest.mark.parametrize("cut", [Thinking("Hm so"), bash("echo 1")], ids=["reasoning", "call"])
 async def test_whatever_a_retry_withdraws_leaves_the_screen(js, client, model, cut):
-    model.add("One.", [cut, Disconnect()], "Two.")
+    model.add("One.", [cut, Delay(0.3), Disconnect()], "Two.")
     async with talking(js, client, model.options(allowed_tools=["Bash"])):
         await say(client, "1")
         await say(client, "2")

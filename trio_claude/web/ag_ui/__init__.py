@@ -33,9 +33,12 @@ async def respond(
 
 
 async def history(chats: AnyChats, thread_id: str, *, owner: str) -> Response:
-    """A JSON list of AG-UI messages. A tool call that has no result waits for approval."""
-    owned = OwnedChats(chats, owner)
-    return await history_of(owned, thread_id, lambda view: ag_ui_messages(answers_in(view)))
+    """A JSON list of AG-UI messages. A call with no result waits for approval, or `isRunning`."""
+    return await history_of(
+        OwnedChats(chats, owner),
+        thread_id,
+        lambda view: ag_ui_messages(answers_in(view), marks_running=True),
+    )
 
 
 def _begin_run(body: bytes) -> tuple[ChatRequest, Encoder]:

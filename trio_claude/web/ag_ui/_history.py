@@ -19,11 +19,11 @@ from ..._protocol.values.encoding import to_json
 from .._answer import Answer, CallPart, Json, Part
 
 
-def ag_ui_messages(answers: Iterable[Answer]) -> list[Json]:
+def ag_ui_messages(answers: Iterable[Answer], *, marks_running: bool = False) -> list[Json]:
     messages = []
     for answer in answers:
         messages.append({"id": answer.prompt.id, "role": "user", **_content(answer.prompt)})
-        messages += [message for part in answer.parts for message in _messages(part)]
+        messages += [each for part in answer.parts for each in _messages(part, marks_running)]
     return messages
 
 
@@ -37,14 +37,16 @@ def result_of(result: ToolResultBlock) -> Json:
     return {"role": "tool", "toolCallId": result.tool_use_id, "content": result.text, **marked}
 
 
-def _messages(part: Part) -> Iterator[Json]:
+def _messages(part: Part, marks_running: bool) -> Iterator[Json]:
     if not isinstance(part, CallPart):
         role = "assistant" if part.kind is TextBlock else "reasoning"
         yield {"id": part.id, "role": role, "content": part.text}
         return
     function = {"name": part.block.name, "arguments": arguments_of(part) if part.is_done else ""}
     call = {"id": part.block.id, "type": "function", "function": function}
-    yield {"id": part.id, "role": "assistant", "toolCalls": [call]}
+    is_running = marks_running and not (part.result or part.is_pending)
+    marked = {"metadata": {"isRunning": True}} if is_running else {}
+    yield {"id": part.id, "role": "assistant", "toolCalls": [call], **marked}
     if part.result:
         yield {"id": f"{part.id}-result", **result_of(part.result)}
 

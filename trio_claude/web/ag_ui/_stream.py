@@ -19,6 +19,7 @@ _PAYLOAD = {
 
 class RunEvents(Encoder):
     needs_history = True  # as only a snapshot of the whole thread takes text back
+    cut_off = b'data: {"type":"RUN_ERROR","message":"The server is stopping."}\n\n'
 
     def __init__(self, thread_id: str, run_id: str) -> None:
         super().__init__()

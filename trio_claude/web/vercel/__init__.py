@@ -7,8 +7,9 @@ from typing import Literal
 from starlette.requests import Request
 from starlette.responses import Response
 
-from .._http import MAX_BODY_BYTES, PRIVATE, OnDisconnect, TurnResponse, history_of, respond_to
+from .._http import MAX_BODY_BYTES, PRIVATE, OnDisconnect, history_of, respond_to
 from .._owned import AnyChats, OwnedChats
+from .._response import TurnResponse
 from ._history import ui_messages
 from ._request import parse
 from ._stream import encoder_for
@@ -44,7 +45,8 @@ async def reconnect(
     """Stream the running answer from its start, or give 204. Closing this stream stops nothing."""
     encoder, owned = encoder_for(sdk_version), OwnedChats(chats, owner)
     if turn := await owned.current(chat_id):
-        return TurnResponse(owned.frames(chat_id, turn, encoder, rejoins=True), _HEADERS)
+        frames = owned.frames(chat_id, turn, encoder, rejoins=True)
+        return TurnResponse(frames, encoder.cut_off, _HEADERS)
     return Response(None, 204, PRIVATE)
 
 

@@ -51,8 +51,10 @@ def _parts(answer: Answer) -> Iterator[Json]:
 
 
 def _state(call: CallPart) -> Json:
-    if call.result is None:
+    if call.is_pending:
         return {"state": "approval-requested", "approval": {"id": call.block.id}}
+    if call.result is None:
+        return {"state": "input-available"}
     decided: Json = {}
     if call.decision:
         decided["approval"] = {"id": call.block.id, **approval_of(call.decision)}

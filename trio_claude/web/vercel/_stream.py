@@ -20,6 +20,8 @@ def encoder_for(sdk_version: int) -> Encoder:
 
 
 class _Chunks(Encoder):
+    cut_off = b'data: {"type":"error","errorText":"The server is stopping."}\n\n' + SSE_DONE
+
     def __init__(self) -> None:
         super().__init__()
         self._has_started = False
@@ -121,28 +123,28 @@ class _Version7(_Chunks):
 class _Version6(_Chunks):
     """It cannot take text back. So a retry that repeats a cut-off text goes on where that ended."""
 
-    _cut_off: Part | None = None  # which the client still has open
+    _broken: Part | None = None  # which the client still has open
     _unrepeated = ""
 
     def withdraw(self, part: Part) -> None:
-        if self._cut_off is None and not (part.is_done or isinstance(part, CallPart)):
-            self._cut_off = part
-        elif part.is_done or self._cut_off is None:
+        if self._broken is None and not (part.is_done or isinstance(part, CallPart)):
+            self._broken = part
+        elif part.is_done or self._broken is None:
             self._strike(part)
 
     def begin(self, part: Part) -> None:
-        if self._cut_off and self._cut_off.kind is part.kind:
-            self._unrepeated = self._cut_off.text
+        if self._broken and self._broken.kind is part.kind:
+            self._unrepeated = self._broken.text
         else:
             self._give_up()
             super().begin(part)
 
     def extend(self, part: Part, piece: str) -> None:
-        if self._cut_off is None:
+        if self._broken is None:
             super().extend(part, piece)
         elif piece.startswith(self._unrepeated):
             assert self._step
-            self._step[-1], part.id, self._cut_off = part, self._cut_off.id, None
+            self._step[-1], part.id, self._broken = part, self._broken.id, None
             if rest := piece.removeprefix(self._unrepeated):
                 super().extend(part, rest)
         elif self._unrepeated.startswith(piece):
@@ -159,9 +161,9 @@ class _Version6(_Chunks):
         super()._end_with(type, **fields)
 
     def _give_up(self, held: Part | None = None) -> None:
-        if cut_off := self._cut_off:
-            self._cut_off = None
-            self._strike(cut_off)
+        if broken := self._broken:
+            self._broken = None
+            self._strike(broken)
             if held:
                 super().begin(held)
                 super().extend(held, held.text)
