@@ -1,5 +1,6 @@
 """A tool in `needs_approval` runs only once it is approved, and then once."""
 
+import json
 import os
 import signal
 
@@ -8,9 +9,10 @@ import trio
 
 import trio_claude as tc
 from tests.chats.agent import said
-from tests.support import bash, descendants, pid_in, skill, until
+from tests.support import bash, descendants, line, pid_in, skill, until
 from trio_claude.chats import open_chats
 from trio_claude.conversations import Conversations
+from trio_claude.conversations._deferred import with_leaf_at_deferral
 from trio_claude.testing import FakeCLI, ToolCall
 
 LOG = "run echo ran >> log"
@@ -64,6 +66,16 @@ async def test_one_approval_leads_to_the_next(model, kept):
         assert (await settle(chats, "a", tc.Allow())).deferred
         assert runs(model) == 1
         assert (await settle(chats, "a", tc.Allow())).text == "Told: again"
+
+
+def test_a_copy_that_ends_with_a_deferral_names_it_as_its_last_entry():
+    """Only CLI 2.1.285 needs that."""
+    deferral = {"type": "attachment", "uuid": "b", "attachment": {"type": "hook_deferred_tool"}}
+    call = {"type": "assistant", "uuid": "a", "message": {"content": "Hi"}}
+    data = line(call) + line(deferral | {"parentUuid": "a"})
+    named = with_leaf_at_deferral(data, "id")
+    assert json.loads(named.removeprefix(data))["leafUuid"] == "b"
+    assert with_leaf_at_deferral(named, "id") == named
 
 
 async def test_however_many_decide_on_however_many_hosts_it_runs_once(model, store):

@@ -85,8 +85,10 @@ class Once(Extension):
 
     async def _read_origin(self, call: ToolHookInput) -> bytes:
         """The CLI's own fork leaves our entries out."""
-        if self._stored or not self._origin:
+        if not self._origin:
             return b""
+        if self._stored:
+            return await self._stored.read(self._origin)
         folder = posixpath.dirname(call.transcript_path or "")
         return await self.session.read_file(f"{folder}/{self._origin}.jsonl") or b""
 

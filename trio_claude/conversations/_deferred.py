@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -11,7 +13,8 @@ from .._protocol.decoding.lines import UNREADABLE
 from .._protocol.messages.blocks import ToolResultBlock, ToolUseBlock
 from .._protocol.messages.conversation import AssistantMessage, Message, UserMessage
 from .._protocol.values.surrogates import mend_surrogates
-from ._files import lines_with
+from ._files import entry_line, lines_with
+from ._transcript import Transcript
 
 DEFERRAL = "hook_deferred_tool"
 
@@ -26,6 +29,17 @@ def deferred_call(data: bytes, messages: Sequence[Message]) -> ToolUseBlock | No
                 call = ToolUseBlock(about["toolUseID"], about["toolName"], about["toolInput"])
                 return call if call.id in unanswered else None
     return None
+
+
+def with_leaf_at_deferral(data: bytes, id: str) -> bytes:
+    """The CLI names the last entry only as it exits, which a store may not have heard.
+
+    CLI 2.1.285 would go by the name before, and drop a call that a continued turn has deferred.
+    """
+    at = data.rfind(b'"%b"' % DEFERRAL.encode())
+    if at < 0 or re.search(rb'"(?:last-prompt|assistant)"', data[at:]):
+        return data
+    return data + entry_line("last-prompt", id, leafUuid=Transcript(io.BytesIO(data)).leaf)
 
 
 def _unanswered(messages: Sequence[Message]) -> set[str]:

@@ -19,6 +19,7 @@ from .._options.store import Record, Store
 from .._process.launch import Launch
 from .._protocol.errors import ConversationNotFoundError
 from ._branching import beginning, forked, turn_closer
+from ._deferred import with_leaf_at_deferral
 from ._files import ID, TRANSCRIPT, Files, files_of, laid_out
 from ._in_store import InStore
 from ._sql import SQLStore, check_writable
@@ -97,6 +98,7 @@ async def stored_files(store: Store, id: str) -> Files:
 def resuming(launch: Launch, id: str, files: Files) -> Launch:
     """The CLI resumes from a private copy, so that it needs nothing of HOME or of cwd."""
     folder = launch.private_dir
+    files = {**files, TRANSCRIPT: with_leaf_at_deferral(files[TRANSCRIPT], id)}
     args = [arg for arg in launch.args if not arg.startswith(("--resume=", "--continue"))]
     args.append(f"--resume={folder}/{id}.jsonl")
     if any(name.startswith("tool-results/") for name in files):

@@ -211,23 +211,19 @@ async def test_edit_and_regenerate(js, client, model, store):
 
 
 async def test_approvals_outlive_the_server(js, client, model, store, server):
-    # Of two calls that only read, either may be the one that waits.
-    model.add(
-        ["First.", bash("echo 1 | tee log"), bash("touch 2")],
-        bash("echo 3"),
-        bash("echo 4"),
-        "Done.",
-    )
+    model.add(["First.", bash("echo 1"), bash("echo 1")], bash("echo 3"), bash("echo 4"), "Done.")
     options = model.options(store=store)
     async with talking(js, client, options, server, ["Bash"]):
         await say(client, "Go.")
-        await expect(client, "Go.", "First.", ("Bash", None), ("Bash", "failed"))
+        assert set((await client.shown())[2:]) == {("Bash", None), ("Bash", "failed")}
+        assert await history(client) == await client.messages()
     async with talking(js, client, options, server, ["Bash"]):
         await decide(client, True)
         await decide(client, False, "Not that.")
         assert "Not that." in model.requests[-1].tool_results[0].text
         await decide(client, False)
-        await expect(client, "Go.", "First.", ("Bash", "1"), *[("Bash", "failed")] * 3, "Done.")
+        assert set(both := (await client.shown())[2:4]) == {("Bash", "1"), ("Bash", "failed")}
+        await expect(client, "Go.", "First.", *both, *[("Bash", "failed")] * 2, "Done.")
 
 
 async def test_a_new_prompt_passes_over_the_call(js, client, model):
