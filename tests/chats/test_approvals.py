@@ -95,6 +95,20 @@ async def test_however_many_decide_on_however_many_hosts_it_runs_once(model, sto
     assert (outcomes.count(None), len(outcomes), runs(model)) == (5, 6, 1)
 
 
+async def test_the_slower_of_two_deciders_is_told_while_the_call_still_runs(model):
+    async def decide():
+        with pytest.raises(LookupError):
+            await chats.decide("a", call.id, tc.Allow())
+            await trio.sleep_forever()
+        nursery.cancel_scope.cancel()
+
+    async with guarded(model) as chats:
+        call = (await chats.ask("a", "run sleep 999")).deferred
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(decide)
+            nursery.start_soon(decide)
+
+
 @pytest.mark.parametrize("id", [None, "x"], ids=["new", "edited"])
 async def test_a_new_prompt_denies_the_call(model, kept, id):
     async with guarded(model, **kept, allowed_tools=["Bash"]) as chats:

@@ -1,19 +1,24 @@
 """Keys, ids and what a chat remembers, on the real CLI."""
 
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 import trio_claude as tc
 from tests.chats.agent import hanging, prompts, said
-from tests.support import needs, transcript, until, write
+from tests.support import descendants, line, needs, transcript, until, write
 from trio_claude.chats import open_chats
+from trio_claude.chats._past import name_entry
+from trio_claude.chats._turn import ChatTurn
 from trio_claude.chats._undo import recover
+from trio_claude.chats._view import view_of
 from trio_claude.conversations import Conversations
 from trio_claude.launchers import Bubblewrap, Remote
 from trio_claude.testing import FakeCLI, StructuredOutput
@@ -143,6 +148,14 @@ def test_what_version_1_cut_off_is_put_back(tmp_path):
     assert path.read_text() == "kept\ncut off\n"
 
 
+def test_putting_it_back_may_itself_be_cut_short(tmp_path):
+    named = (name_entry("u", "x") + line({"type": "user", "uuid": "u"})).decode()
+    write(path := tmp_path / "id.jsonl", named)
+    write(tmp_path / "id/trio-claude-undo", f'{{"version":1,"keep":0}}\n{named}more\n')
+    recover(path)
+    assert path.read_text() == f"{named}more\n"
+
+
 async def test_in_mid_turn_the_history_ends_where_the_running_turn_begins(model, kept):
     async with open_chats(model.options(**kept), size=1) as chats:
         await chats.ask("a", "1", id="x")
@@ -176,6 +189,23 @@ async def test_delete_stops_the_chat_and_leaves_nothing_of_it(model, kept):
         assert [path for path in files if b"kumquat" in path.read_bytes()] == []
         assert len(await conversations(model, kept).list()) == 1
         assert [(await chats.ask(key, "1")).text for key in "ab"] == ["1", "plum|1"]
+
+
+async def test_a_resumed_cli_stays_for_the_next_turn_and_goes_with_its_chat(model, kept):
+    before = descendants(os.getpid())
+    async with open_chats(model.options(**kept), size=1) as chats:
+        for _ in range(2):
+            await chats.ask("a", "1", id="x")
+        assert descendants(os.getpid()) != before
+        await chats.delete("a")
+        assert descendants(os.getpid()) == before
+
+
+def test_a_running_prompt_whose_name_is_not_yet_written_is_shown_once():
+    turn = ChatTurn("c", "name", prompt="Hi")
+    turn.shared = SimpleNamespace(prompt_id="u")
+    data = line({"type": "user", "uuid": "u", "message": {"content": "Hi"}})
+    assert prompts(view_of("c", data, turn).messages) == [("name", "Hi")]
 
 
 async def test_a_chat_that_was_changed_from_outside_is_not_served_from_memory(model, kept):

@@ -9,6 +9,7 @@ from tests.servers import postgres
 from tests.support import FOREVER, needs, until
 from trio_claude._pool.slots import Slots
 from trio_claude.chats import open_chats
+from trio_claude.chats._in_store import ChatInStore
 from trio_claude.conversations import PostgresStore, SQLiteStore
 from trio_claude.testing import FakeCLI
 
@@ -25,8 +26,9 @@ async def take_turns(model, store):
         assert said(await one.history("a"))[::2] == [*"123456"]
 
 
-async def test_any_host_serves_the_next_turn(model, store):
+async def test_any_host_serves_the_next_turn(model, store, caplog):
     await take_turns(model, store)
+    assert caplog.text == ""
 
 
 @needs("initdb")
@@ -65,6 +67,7 @@ async def test_a_chat_that_was_deleted_and_is_as_long_again_is_another(store):
             assert len(store.load(id)) == length
             await one.ask("a", "next")
             assert said(await one.history("a")) == ["new", "new", "next", "next"]
+            assert len(fakes[0].launches) == 2
 
 
 async def test_the_lease_is_kept_while_a_cli_is_slow_to_come(tmp_path, monkeypatch):
@@ -83,6 +86,13 @@ async def test_the_lease_is_kept_while_a_cli_is_slow_to_come(tmp_path, monkeypat
     monkeypatch.setattr(Slots, "take", take)
     async with open_chats(FakeCLI().options(store=Counting(tmp_path / "db", 0.4)), size=1) as chats:
         assert (await chats.ask("a", "1")).text == "1"
+
+
+async def test_a_call_that_was_abandoned_before_its_thread_began_takes_no_lease(store):
+    storage = ChatInStore("id", tc.Options(), store)
+    await storage.close()
+    await storage.take()
+    assert store.acquire("id").epoch == 1
 
 
 async def test_a_turns_last_commit_gives_the_lease_back_and_no_earlier_one_does(tmp_path):

@@ -11,7 +11,7 @@ from trio.testing import wait_all_tasks_blocked
 import trio_claude as tc
 from tests.chats.agent import hanging, said
 from tests.support import FOREVER, descendants, exists, pid_in
-from trio_claude.chats import open_chats
+from trio_claude.chats import _host, open_chats
 from trio_claude.testing import (
     Crash,
     Delay,
@@ -70,7 +70,8 @@ async def test_if_busy(autojump_clock):
 
 
 async def test_an_interrupted_prompt_stays_in_the_history(model, store):
-    async with open_chats(model.options(store=store), size=1) as chats:
+    slow = tc.Hook("UserPromptSubmit", lambda submitted: trio.sleep(0.1))
+    async with open_chats(model.options(store=store, hooks=[slow]), size=1) as chats:
         await hanging(chats, "a")
         async with trio.open_nursery() as nursery:
             caller = Caller(chats, nursery)
@@ -165,6 +166,18 @@ async def test_a_turn_that_is_cancelled_as_it_waits_never_runs(autojump_clock):
                 await chats.start_turn(key, "never")
         await chats.ask("b", "2")
     assert fake.prompts == ["1", "2"]
+
+
+async def test_a_turn_that_starts_just_as_it_is_cancelled_is_stopped(autojump_clock, monkeypatch):
+    async def begin_and_cancel(*args):
+        shared = await begin(*args)
+        args[1].withdraw()
+        return shared
+
+    begin = _host._begin
+    monkeypatch.setattr(_host, "_begin", begin_and_cancel)
+    async with open_chats(FakeCLI(then=SLOW).options(), size=1) as chats:
+        assert (await chats.ask("a", "1")).interrupted
 
 
 async def test_a_failure_reaches_its_own_caller_alone_and_the_chat_goes_on(model, kept, caplog):
@@ -338,6 +351,11 @@ async def test_options_that_chats_cannot_keep_to_are_refused(fields):
     with pytest.raises(tc.OptionsError, match=f"{next(iter(fields))}|--bare"):
         async with open_chats(tc.Options(**fields), size=1, needs_approval=["Bash"]):
             pass
+    if "record_to" not in fields:
+        for_key = FakeCLI().options(**fields)
+        async with open_chats(lambda key: for_key, size=1, needs_approval=["Bash"]) as chats:
+            with pytest.raises(tc.OptionsError, match=f"{next(iter(fields))}|--bare"):
+                await chats.ask("a", "Hi")
 
 
 @pytest.mark.parametrize("name", ["size", "idle_timeout", "max_waiting", "drain_timeout"])

@@ -1,6 +1,8 @@
 """How a stream ends, and what a client that leaves or dawdles does to its turn."""
 
+import asyncio
 import json
+import time
 from contextlib import AsyncExitStack
 
 import pytest
@@ -21,6 +23,7 @@ from tests.web.serving import (
     streaming,
     text_in,
 )
+from trio_claude import aio
 from trio_claude.chats import open_chats
 from trio_claude.testing import (
     Crash,
@@ -137,7 +140,7 @@ async def test_a_silent_stream_sends_keep_alives_in_line_too(protocol, autojump_
         response = await respond(chats, protocol, protocol.body(protocol.user("Hi")))
         response.background = BackgroundTask(chats.ask, "after", "Hi")
         sent = await sent_by(response)
-    times = [time for time, _ in sent]
+    times = [at for at, _ in sent]
     assert max(map(float.__sub__, times[1:], times)) == pytest.approx(10)
     assert [body for _, body in sent].count(": keep-alive\n\n") == 6
     assert (text_in(events_in("".join(b for _, b in sent))), trio.current_time()) == ("Done.", 96)
@@ -254,6 +257,19 @@ async def test_cancelled_anywhere_no_turn_is_left(protocol):
             assert not (await chats.ask(("ann", "c"), "Next")).interrupted
 
     await cancel_everywhere(scenario, region=True)
+
+
+def test_on_asyncio_a_cancellation_that_comes_too_late_stops_the_turn_too():
+    async def main():
+        async with aio.open_chats(FakeCLI(then=FOREVER).options(), size=1) as chats:
+            task = asyncio.create_task(respond(chats, VERCEL, VERCEL.body(VERCEL.user("Hi"))))
+            await asyncio.sleep(0)
+            while not (turn := chats.running(("ann", "c"))):
+                time.sleep(0.01)  # noqa: ASYNC251 (so that the task does not hear of it)
+            task.cancel()
+            assert (await turn.wait()).interrupted
+
+    asyncio.run(main())
 
 
 async def test_a_chat_that_the_program_began_is_shown_and_can_be_edited(model, store, protocol):

@@ -82,6 +82,11 @@ def test_version_6_fails_a_withdrawn_call():
     assert brief(6, reply("1"), started, reply("2")) == "tool-input-start tool-output-error"
 
 
+def test_an_empty_block_is_not_shown_and_a_call_is_shown_once():
+    chunks = brief(6, whole("1", ""), whole("1", CALL), whole("1", CALL))
+    assert chunks == "tool-input-start tool-input-delta tool-input-available tool-output-error"
+
+
 def test_version_7_resets_the_step_and_sends_again_what_stays_of_it():
     result = {"content": [{"type": "tool_result", "tool_use_id": "toolu_1", "content": "ok"}]}
     kept = whole("1", "kept") + whole("1", CALL) + line({"type": "user", "message": result})

@@ -222,7 +222,8 @@ async def test_approvals_outlive_the_server(js, client, model, store, server):
         await decide(client, False, "Not that.")
         assert "Not that." in model.requests[-1].tool_results[0].text
         await decide(client, False)
-        assert set(both := (await client.shown())[2:4]) == {("Bash", "1"), ("Bash", "failed")}
+        both = (await client.shown())[2:4]
+        assert set(both) == {("Bash", "1"), ("Bash", "failed")}
         await expect(client, "Go.", "First.", *both, *[("Bash", "failed")] * 2, "Done.")
 
 
