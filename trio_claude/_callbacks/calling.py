@@ -32,11 +32,11 @@ async def _call(function: Callable[..., Any], bound: Callable[[], Any]) -> Any:
         return await await_users(bound)
     task = trio.lowlevel.current_task()
 
-    def in_thread() -> Any:
+    def in_thread() -> list[Any]:
         thread_callback.set(task)
-        return bound()
+        return [bound()]  # trio refuses a bare coroutine, which a lambda may well return
 
-    value = await run_in_thread(in_thread)
+    [value] = await run_in_thread(in_thread)
     return await await_users(lambda: value) if inspect.isawaitable(value) else value
 
 
