@@ -11,6 +11,7 @@ from trio_claude._pool.slots import Slots
 from trio_claude.chats import open_chats
 from trio_claude.chats._in_store import ChatInStore
 from trio_claude.conversations import PostgresStore, SQLiteStore
+from trio_claude.conversations._sql import LastLease
 from trio_claude.testing import FakeCLI
 
 
@@ -117,6 +118,24 @@ async def test_a_turns_last_commit_gives_the_lease_back_and_no_earlier_one_does(
         await until(lambda: Counting.appends > before)
         with pytest.raises(tc.ConversationBusyError):
             store.acquire(id)
+
+
+async def test_a_last_commit_that_is_repeated_leaves_the_chat_free(tmp_path):
+    class Unsure(SQLiteStore):
+        failures = 1
+
+        def append(self, lease, *args):
+            super().append(lease, *args)
+            if isinstance(lease, LastLease) and self.failures:
+                self.failures -= 1
+                raise OSError("The reply was lost.")
+
+    store = Unsure(tmp_path / "db")
+    async with open_chats(FakeCLI().options(store=store), size=1) as chats:
+        await chats.ask("a", "1")
+        assert store.failures == 0
+        await chats.ask("a", "2", if_busy="refuse")
+        assert said(await chats.history("a")) == [*"1122"]
 
 
 async def test_a_turn_that_the_store_refuses_is_no_answer_and_no_history(tmp_path, monkeypatch):

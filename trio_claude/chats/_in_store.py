@@ -42,9 +42,8 @@ class ChatInStore(ChatStorage):
         """The session renews the lease too, but may have to wait for a slot."""
         while True:
             await trio.sleep(self._store.lease_seconds / 4)
-            if lease := self._writer.lease:
-                with suppress(StoreError):  # which the turn's commit will meet again
-                    await call_store(partial(self._store.renew, lease))
+            with suppress(StoreError):  # which the turn's commit will meet again
+                await call_store(self._writer.renew)
 
     async def prepare(self, change: Change) -> tuple[Options, Saver]:
         files, self._files = self._files, {}

@@ -50,7 +50,12 @@ class TurnWriter(Writer):
         with self._lock:
             if self.is_in_turn:
                 super().save()
-            elif self.lease:
+            else:
+                self.renew()
+
+    def renew(self) -> None:
+        with self._lock:  # or it might bring back a lease that has just run out
+            if self.lease:
                 self._store.renew(self.lease)
 
     def save_and_give_back(self) -> None:
@@ -60,7 +65,8 @@ class TurnWriter(Writer):
                 self.lease = LastLease(*msgspec.structs.astuple(lease))
                 self.save()
                 forget(self._store, lease)
-                self.lease, self.is_in_turn, self.has_given_back = None, False, True
+                self.is_in_turn, self.expected = False, None
+                self.lease, self.has_given_back = None, True
 
     def let_go(self) -> None:
         """The lease is the chat's, and not the session's."""

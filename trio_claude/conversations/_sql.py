@@ -103,13 +103,12 @@ class SQLStore(ABC):
             # Each statement is a round trip that a turn waits for, so there are as few as may be.
             about = to_json(info.cwd), info.updated_at.timestamp(), to_json(info)
             end = start + len(records)
-            seconds = -self.lease_seconds if isinstance(lease, LastLease) else self.lease_seconds
             if run(
                 """UPDATE trio_claude_conversations
                 SET leased_until = {now} + ?, length = ?, cwd = ?, updated_at = ?, info = ?
                 WHERE id = ? AND epoch = ? AND leased_until IS NOT NULL
                 AND length >= ? AND length < ?""",
-                (seconds, end, *about, lease.id, lease.epoch, start, end),
+                (self._seconds_for(lease), end, *about, lease.id, lease.epoch, start, end),
             ).rowcount:
                 _insert(run, [(lease.id, n, r.name, r.data) for n, r in enumerate(records, start)])
             elif start > (length := self._hold(run, lease)):
@@ -145,7 +144,7 @@ class SQLStore(ABC):
         rows = run(
             """UPDATE trio_claude_conversations SET leased_until = {now} + ?
             WHERE id = ? AND epoch = ? AND leased_until IS NOT NULL RETURNING length""",
-            (self.lease_seconds, lease.id, lease.epoch),
+            (self._seconds_for(lease), lease.id, lease.epoch),
         ).fetchall()
         if not rows:
             raise ConversationBusyError(
@@ -153,6 +152,9 @@ class SQLStore(ABC):
                 "more. Resume it in a new session. If hosts stall, raise lease_seconds."
             )
         return int(rows[0][0])
+
+    def _seconds_for(self, lease: Lease) -> float:
+        return -self.lease_seconds if isinstance(lease, LastLease) else self.lease_seconds
 
     def _read(self, query: str, values: Sequence[object]) -> Sequence[Any]:
         with suppress(_NoTables), self._transaction("BEGIN") as run:
