@@ -70,7 +70,7 @@ async def test_if_busy(autojump_clock):
 
 
 async def test_an_interrupted_prompt_stays_in_the_history(model, store):
-    slow = tc.Hook("UserPromptSubmit", lambda submitted: trio.sleep(0.1))
+    slow = tc.Hook("UserPromptSubmit", lambda submitted: trio.sleep(0.1))  # noqa: ASYNC105
     async with open_chats(model.options(store=store, hooks=[slow]), size=1) as chats:
         await hanging(chats, "a")
         async with trio.open_nursery() as nursery:
