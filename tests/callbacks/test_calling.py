@@ -45,6 +45,15 @@ async def test_callbacks_see_the_context_of_whoever_started_the_turn(threaded):
     assert seen == ["asker", "asker", "sender", "sender", "sharer", "sharer"]
 
 
+async def test_a_coroutine_that_a_plain_callback_returns_is_awaited(model):
+    async def gate(command):
+        return tc.Allow(updated_input={"command": command})
+
+    model.add(ToolCall("Bash", {"command": "touch asked"}), "Done.")
+    await tc.ask("Go.", model.options(can_use_tool=lambda request: gate("touch allowed")))
+    assert [path.name for path in model.cwd.iterdir()] == ["allowed"]
+
+
 async def test_abandoned_tools_block_no_other_thread():
     release, started = threading.Event(), []
 

@@ -1,5 +1,7 @@
 """Several hosts on one store."""
 
+import threading
+
 import pytest
 import trio
 
@@ -10,7 +12,9 @@ from tests.support import FOREVER, needs, until
 from trio_claude._pool.slots import Slots
 from trio_claude.chats import open_chats
 from trio_claude.chats._in_store import ChatInStore
-from trio_claude.conversations import PostgresStore, SQLiteStore
+from trio_claude.chats._saving import TurnWriter
+from trio_claude.conversations import PostgresStore, Record, SQLiteStore
+from trio_claude.conversations._files import TRANSCRIPT
 from trio_claude.conversations._sql import LastLease
 from trio_claude.testing import FakeCLI
 
@@ -136,6 +140,30 @@ async def test_a_last_commit_that_is_repeated_leaves_the_chat_free(tmp_path):
         assert store.failures == 0
         await chats.ask("a", "2", if_busy="refuse")
         assert said(await chats.history("a")) == [*"1122"]
+
+
+def test_a_renewal_that_the_last_commit_would_overtake_leaves_the_chat_free(tmp_path):
+    renewing, committed = threading.Event(), threading.Event()
+
+    class Slow(SQLiteStore):
+        def renew(self, lease):
+            renewing.set()
+            committed.wait(0.2)  # in vain, if the commit waits for this
+            super().renew(lease)
+
+    store = Slow(tmp_path / "db")
+    writer = TurnWriter(store, "id")
+    writer.take()
+    writer.is_in_turn = True
+    writer.add(Record(TRANSCRIPT, b"{}\n"))
+    (renewal := threading.Thread(target=writer.renew)).start()
+    renewing.wait()
+    writer.save_and_give_back()
+    committed.set()
+    renewal.join()
+    writer.finish()
+    store.release(lease := store.acquire("id"))
+    assert lease.length == 1
 
 
 async def test_a_turn_that_the_store_refuses_is_no_answer_and_no_history(tmp_path, monkeypatch):
