@@ -99,6 +99,12 @@ async def test_text_beside_structured_content_and_text_as_bytes_arrive(model):
     assert as_bytes.text.endswith("naïve") and long.text.endswith(LOG)
 
 
+async def test_text_beside_structured_content_may_look_like_deep_json(model):
+    deep = "[" * 100_000
+    [both] = await passed_on(model, {"content": [text(deep)], "structuredContent": {"rows": [1]}})
+    assert deep in both.text
+
+
 class Row(BaseModel):
     name: str
     note: str | None = None

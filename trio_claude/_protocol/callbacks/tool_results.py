@@ -73,7 +73,7 @@ def _spellings(structured: object) -> set[bytes]:
 def _is_among(text: str, spellings: set[bytes]) -> bool:
     if to_json(text) in spellings:
         return True
-    with suppress(ValueError):
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):  # it is not JSON
         return to_json(msgspec.json.decode(text)) in spellings
     return False
 
