@@ -295,7 +295,8 @@ async def test_a_later_session_undoes_a_turn_from_its_deferred_call_on(model):
     assert (contents(model.cwd), next(answers, "all asked")) == ({"before": "new"}, "all asked")
 
 
-async def test_a_turn_that_went_on_by_itself_is_undone_too(model):
+@pytest.mark.parametrize("late_by", [0, 1])  # in which the CLI asks about its next edit
+async def test_a_turn_that_went_on_by_itself_is_undone_too(model, late_by):
     """The CLI asks no hook about an edit that is no longer valid."""
     answers = iter([None, tc.Defer(), None])
     hook = tc.Hook("PreToolUse", lambda call: next(answers))
@@ -304,6 +305,7 @@ async def test_a_turn_that_went_on_by_itself_is_undone_too(model):
     first = await tc.ask("Go.", options)
     (model.cwd / "a").write_text("mine")
     async with tc.open_session(options.replace(resume=first.session_id)) as session:
+        await trio.sleep(late_by)
         with pytest.raises(tc.TurnFailedError):
             async with session.continue_turn(rewind_on_failure=True) as turn:
                 await turn.wait()

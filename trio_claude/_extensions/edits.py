@@ -95,7 +95,7 @@ class Edits:
                         self._end(block.tool_use_id, end)
             case PermissionDeniedMessage(tool_use_id=str(id)):
                 self._end(id, Progress.REFUSED)
-            case ControlRequest(request_id, request):
+            case ControlRequest(request_id, request) if request_id not in self._asked:
                 about = request.get("input") if "callback_id" in request else request
                 if isinstance(about, dict) and about.get("tool_name") in FILE_TOOLS:
                     self._on_question(request_id, about)

@@ -89,6 +89,8 @@ class Undo(Extension):
                 edits.hear(frame, cut_short=cut_short)
 
     def on_callback(self, request: ControlRequest) -> None:
+        if self._watched:  # a turn that went on by itself may have asked before it was watched
+            self._watched[1].hear(request, cut_short=False)
         if self._hooked and request.request.get("callback_id") in _HOOK_IDS:
             acting_for.set(caller_of())  # or it would wait for the program's asyncio loop
 
