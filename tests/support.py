@@ -161,11 +161,13 @@ async def python(*args, **popen):
     try:
         yield process
     finally:
+        below = descendants(process.pid) if process.returncode is None else []
         process.kill()
         with trio.CancelScope(shield=True):
             await process.wait()
             for stream in (process.stdin, process.stdout, process.stderr):
                 await stream.aclose()
+            await until(lambda: not any(map(running, below)))  # a CLI writes files as it exits
 
 
 async def read_until(stream, marker):
