@@ -19,6 +19,7 @@ from tests.support import (
     bash,
     executable,
     first_delta,
+    is_oldest_cli,
     needs,
     python,
     until,
@@ -77,7 +78,9 @@ async def test_a_cancelled_turn_reports_its_cost_and_the_block_leaves_nothing(mo
                 await first_delta(turn)
                 whole.cancel()
                 await turn.wait()
-    assert (turn.result.interrupted, left()) == (True, [])
+    assert left() == []
+    if turn.result or not is_oldest_cli(session):  # which may exit before it writes one
+        assert turn.result.interrupted
     await tc.ask("Back.", options.replace(resume=session.session_id))
     assert "Go on." in str(model.requests[-1].body)
 

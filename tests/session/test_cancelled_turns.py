@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import trio_claude as tc
-from tests.support import FOREVER, bash, exists, first_delta, pid_in, until
+from tests.support import FOREVER, bash, exists, first_delta, is_oldest_cli, pid_in, until
 from trio_claude.testing import Thinking, open_scripted_model
 
 
@@ -75,7 +75,8 @@ async def test_cancelled_session_keeps_the_cost_and_resumes_with_its_history(mod
                 scope.cancel()
                 await turn.wait()
     assert scope.cancelled_caught
-    assert turn.result.interrupted
+    if turn.result or not is_oldest_cli(session):  # which may exit before it writes one
+        assert turn.result.interrupted
     assert session.total_cost_usd > 0
     await tc.ask("Back.", model.options(resume=session.session_id))
     history = json.dumps(model.requests[-1].body["messages"])
