@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 import sys
+from contextlib import nullcontext
 
 import pytest
 import trio
@@ -194,6 +195,23 @@ async def test_another_session_may_spend_it_at_the_last_moment(endless, monkeypa
     with pytest.raises(tc.BudgetError, match="turn was stopped"):
         await tc.ask("Go.", model.options(budget=budget))
     assert len(model.requests) - 1 == 1
+
+
+@pytest.mark.parametrize("sent_back", [False, True])
+async def test_its_end_may_become_known_as_the_stop_hooks_begin(endless, monkeypatch, sent_back):
+    """The interrupt withdraws them, and the CLI ends the turn as if answered."""
+
+    def learn_of_it(self, request):
+        if request.request["input"]["stop_hook_active"] == sent_back:
+            charge(budget, 1)
+            self._interrupt_if_spent()
+
+    model, budget = endless[0], tc.Budget(1, hard=True)
+    model.add("Done?", "Done.")
+    monkeypatch.setattr(HardBudgets, "on_callback", learn_of_it)
+    hooks = [tc.Hook("Stop", lambda given: tc.Deny("Again."))] * sent_back
+    with pytest.raises(tc.BudgetError) if sent_back else nullcontext():
+        assert (await tc.ask("Go.", model.options(budget=budget, hooks=hooks))).text
 
 
 async def test_an_agent_that_a_tool_starts_is_stopped_too(endless):

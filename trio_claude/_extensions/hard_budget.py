@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._errors import BudgetError
 from .._options.budget import Budget
 from .._protocol.callbacks.hooks import HookInput
-from .._protocol.control.frames import Reply
+from .._protocol.control.frames import ControlRequest, Reply
 from .._protocol.control.requests import INTERRUPT
 from .._protocol.decoding.lines import Frame
 from .._protocol.messages.blocks import ToolUseBlock
@@ -31,6 +31,7 @@ class HardBudgets(MeteredBudgets):
         self._unheld: str | None = None  # the reply whose tools a hook has yet to follow
         self._holds = 0  # hooks of ours that the main agent waits in
         self._has_hooks = True  # until one fails to come, as with --bare
+        self._sent_back = False  # by a Stop hook, in this turn
 
     async def before_turn(self, prompt: Prompt) -> BudgetError | None:
         if self._total is None:  # what the conversation has cost before
@@ -45,6 +46,10 @@ class HardBudgets(MeteredBudgets):
                 self._unheld = None
             elif type(frame) in (UserMessage, ApiRetryMessage):
                 self._ask()  # as after the token cap, the model may go on with no hook to hold it
+            elif type(frame) is ControlRequest:
+                match frame.request:
+                    case {"input": {"hook_event_name": "Stop", "stop_hook_active": True}}:
+                        self._sent_back = True
             super().on_output(data, [frame])
 
     def _on_reply(self, reply: AssistantMessage) -> None:
@@ -88,5 +93,7 @@ class HardBudgets(MeteredBudgets):
 
     async def before_result(self, result: ResultMessage) -> BudgetError | None:
         error, self._stopped_by = self._stopped_by, None
+        sent_back, self._sent_back = self._sent_back, False
         was_stopped = result.interrupted or result.terminal_reason == "stop_hook_prevented"
-        return error if was_stopped else None
+        # An interrupt may have withdrawn the Stop hooks before they could send it back again.
+        return error if was_stopped or sent_back else None
