@@ -10,7 +10,7 @@ from trio.testing import wait_all_tasks_blocked
 
 import trio_claude as tc
 from tests.chats.agent import hanging, said
-from tests.support import FOREVER, descendants, exists, pid_in
+from tests.support import FOREVER, exists, pid_in, processes
 from trio_claude.chats import _host, open_chats
 from trio_claude.testing import (
     Crash,
@@ -104,8 +104,11 @@ async def test_a_turn_may_outlast_the_idle_timeout(autojump_clock):
 
 async def test_no_more_than_size_clis_live(model):
     def programs():
-        paths = (f"/proc/{pid}/cmdline" for pid in descendants(os.getpid()))
-        return sum(read(path).startswith(os.fsencode(options.cli_path) + b"\0-p") for path in paths)
+        """The keepers' children alone: until its exec, a CLI's own child looks like a CLI."""
+        table, cli = processes(), os.fsencode(options.cli_path) + b"\0-p"
+        keepers = {pid for pid, (_, parent) in table.items() if parent == os.getpid()}
+        children = (pid for pid, (_, parent) in table.items() if parent in keepers)
+        return sum(read(f"/proc/{pid}/cmdline").startswith(cli) for pid in children)
 
     def read(path):
         try:
