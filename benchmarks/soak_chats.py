@@ -5,12 +5,10 @@ from __future__ import annotations
 import itertools
 import pickle
 import random
-import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
@@ -19,7 +17,7 @@ import trio
 import trio_claude as tc
 from tests.chats.agent import agent
 from tests.servers import postgres
-from tests.support import ROOT, descendants, environment_for, running, until
+from tests.support import ROOT, environment_for, python
 from trio_claude.chats import open_chats
 from trio_claude.conversations import PostgresStore, Store
 from trio_claude.testing import ModelRequest, open_scripted_model
@@ -28,20 +26,6 @@ from .measure import Row
 
 _LEASE = 2.0
 _AT_ONCE = 4  # turns on each host
-
-
-@asynccontextmanager
-async def _killed_afterwards(*args: str, **how: Any) -> AsyncIterator[Any]:
-    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    host = await trio.lowlevel.open_process([sys.executable, *args], **pipes, **how)
-    try:
-        yield host
-    finally:
-        below = descendants(host.pid)
-        host.kill()
-        with trio.CancelScope(shield=True):
-            await host.wait()
-            await until(lambda: not any(map(running, below)))
 
 
 async def _lines(host: Any) -> AsyncIterator[str]:
@@ -74,10 +58,10 @@ async def restarted_bot(count: int) -> Row:
     first = {key: f"run echo {key} | tee -a log" if key in waiting else key for key in keys}
     async with open_scripted_model(then=reply) as model:
         program = str(ROOT / "docs/examples/chat_bot.py"), str(model.cwd.parent / "db")
-        how = {"env": environment_for(model), "cwd": model.cwd}
-        async with _killed_afterwards(*program, **how) as bot:
+        how = {"env": environment_for(model), "cwd": model.cwd, "stderr": None}
+        async with python(*program, **how) as bot:
             await _talk(bot, first)
-        async with _killed_afterwards(*program, **how) as bot:
+        async with python(*program, **how) as bot:
             replies = await _talk(bot, dict.fromkeys(keys, "yes"))
         ran = Counter((model.cwd / "log").read_text().split())
     assert ran == dict.fromkeys(waiting, 1), ran
@@ -118,7 +102,7 @@ async def two_hosts(count: int, seed: int) -> Row:
 
     async def keep_killing() -> None:
         while len(answers) < count:
-            async with _killed_afterwards("-m", __name__) as host:
+            async with python("-m", __name__, stderr=None) as host:
                 fresh = [key for key in map(str, range(count)) if key not in answers]
                 shared = [*map(str, range(min(count, 4))), *[*answers][-16:]]
                 task = options, fresh, shared, chance.getrandbits(32)

@@ -156,7 +156,7 @@ async def python(*args, **popen):
     """Run a Python program with its streams piped, and kill it if the test leaves it running."""
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     process = await trio.lowlevel.open_process(
-        [sys.executable, *map(str, args)], **streams, **popen
+        [sys.executable, *map(str, args)], **(streams | popen)
     )
     try:
         yield process
@@ -165,7 +165,7 @@ async def python(*args, **popen):
         process.kill()
         with trio.CancelScope(shield=True):
             await process.wait()
-            for stream in (process.stdin, process.stdout, process.stderr):
+            for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
                 await stream.aclose()
             await until(lambda: not any(map(running, below)))  # a CLI writes files as it exits
 
